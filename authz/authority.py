@@ -1,0 +1,218 @@
+"""What every front door calls. It loads, lets the rules decide, and stores."""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Self
+
+from authz import bookkeeping, edits, listings, requests, stages
+from authz.brokers.catalog import Capability
+from authz.brokers.manifest import read_manifest
+from authz.brokers.prompt import Broker, describe
+from authz.decision import CheckRequest, Decision
+from authz.errors import Unavailable
+from authz.files import FilePath
+from authz.loader import Files, Loader
+from authz.metering import Claim
+from authz.paging import Page
+from authz.policy import Change
+from authz.store import Transaction, open_store
+from authz.store.writer import Writer
+from authz.tenants.reports import LimitStatus, UsageEvent, UsageRow
+from authz.tenants.tokens import IssuedToken, TokenInfo, digest_of, token_id_of
+from authz.tenants.usage import Settlement, UsageRequest, new_reservation_id
+from authz.validation import takes
+from authz.view import View
+
+log = logging.getLogger("authz")
+
+_UPKEEP_SECONDS = 0.5
+
+
+class Authority:
+    """The whole product, as a library. It is safe to share between threads.
+
+    Each method is an RPC of the same name, and takes that RPC's fields as keyword arguments. A
+    denial is a falsy Decision; anything else that is not a yes raises an AuthzError.
+    """
+
+    def __init__(
+        self,
+        db: FilePath,
+        *,
+        tokens: FilePath | None = None,
+        config: FilePath | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        """`db` is an SQLite file, or ":memory:" for one that is thrown away on closing.
+
+        The `tokens` and `config` files are reloaded when they change. `clock` gives Unix time.
+        """
+        files = Files(tokens, config)
+        self._clock = clock
+        self._sequence = count()
+        self._request_id_prefix = f"req_{secrets.token_hex(6)}"
+        self._store = open_store(db)
+        self._loader = Loader(self._store, files, clock())
+        self._writer = Writer(self._store)
+        self._closing = threading.Event()
+        self._upkeep = threading.Thread(target=self._keep_up, name="authz-upkeep", daemon=True)
+        self._upkeep.start()
+
+    def close(self) -> None:
+        """Finish the writes that are under way, and release the store."""
+        self._closing.set()
+        self._upkeep.join()
+        self._writer.close()
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def reload(self) -> None:
+        """Pick up changed files now, rather than within two seconds."""
+        self._loader.reload(self._clock())
+
+    @takes(CheckRequest)
+    def check(self, request: CheckRequest) -> Decision:
+        """Decide one request. With a token, an allow is charged and on disk when it returns."""
+        return self._decide((request,))[0]
+
+    @takes(requests.BatchCheckRequest)
+    def batch_check(self, request: requests.BatchCheckRequest) -> list[Decision]:
+        """Decide several requests in order. If one is malformed, none is charged."""
+        return self._decide(request.checks)
+
+    @takes(UsageRequest)
+    def usage(self, request: UsageRequest) -> Settlement:
+        """Replace a reservation's estimate with what the call really spent, once."""
+        report = bookkeeping.Report(request, self._view(), self._clock())
+        settlement: Settlement = self._writer.submit(bookkeeping.post, report)
+        return settlement
+
+    @takes(requests.RegisterRequest)
+    def register(self, request: requests.RegisterRequest) -> Broker:
+        """Install or upgrade a broker."""
+        manifest = read_manifest(request.manifest, self._view().config.catalog)
+        self._change(request, lambda view: edits.register(view, request, manifest))
+        return self.get_broker(broker_id=request.broker_id, cluster=request.cluster)
+
+    @takes(requests.ConsentRequest)
+    def consent(self, request: requests.ConsentRequest) -> Broker:
+        """Record the user's answer to the install prompt."""
+        self._change(request, lambda view: edits.consent(view, request))
+        return self.get_broker(broker_id=request.broker_id, cluster=request.cluster)
+
+    @takes(requests.UnregisterRequest)
+    def unregister(self, request: requests.UnregisterRequest) -> None:
+        """Remove a broker's manifest and approvals. Refusals stay."""
+        self._change(request, lambda view: edits.unregister(view, request))
+
+    @takes(requests.GetBrokerRequest)
+    def get_broker(self, request: requests.GetBrokerRequest) -> Broker:
+        """One broker, as a cluster sees it."""
+        standing = edits.require_standing(self._view(), request.broker_id, request.cluster)
+        return describe(request.broker_id, request.cluster, standing)
+
+    @takes(requests.ListBrokersRequest)
+    def list_brokers(self, request: requests.ListBrokersRequest) -> Page[Broker]:
+        """The brokers that a cluster sees, without their manifests."""
+        return listings.brokers(self._view(), request)
+
+    @takes(requests.ListCapabilitiesRequest)
+    def list_capabilities(self, request: requests.ListCapabilitiesRequest) -> list[Capability]:
+        """The catalog, or the named capabilities."""
+        return listings.capabilities(self._view().config.catalog, request)
+
+    @takes(requests.LimitsStatusRequest)
+    def limits_status(self, request: requests.LimitsStatusRequest) -> Page[LimitStatus]:
+        """Today's budgets, and how much of each is used."""
+        return listings.limits(self._view(), self._store, request, self._clock())
+
+    @takes(requests.UsageSummaryRequest)
+    def usage_summary(self, request: requests.UsageSummaryRequest) -> Page[UsageRow]:
+        """Usage summed over a range of days."""
+        return listings.summary(self._store, request, self._clock())
+
+    @takes(requests.ListUsageEventsRequest)
+    def list_usage_events(self, request: requests.ListUsageEventsRequest) -> Page[UsageEvent]:
+        """Admitted calls, oldest first."""
+        return listings.events(self._store, request)
+
+    @takes(requests.IssueTokenRequest)
+    def issue_token(self, request: requests.IssueTokenRequest) -> IssuedToken:
+        """Make a token. Its secret is returned once, and only its hash is stored."""
+        secret = "brgw_" + secrets.token_urlsafe(32)
+        digest = digest_of(secret)
+        self._change(request, lambda _: edits.issue_token(request, digest))
+        issued = self._describe_token(token_id_of(digest))
+        return IssuedToken(secret, issued.token_id, issued.warnings)
+
+    @takes(requests.UpdateTokenRequest)
+    def update_token(self, request: requests.UpdateTokenRequest) -> TokenInfo:
+        """Change what is given of an issued token, and keep the rest."""
+        self._change(request, lambda view: edits.update_token(view, request))
+        return self._describe_token(request.token_id)
+
+    @takes(requests.RevokeTokenRequest)
+    def revoke_token(self, request: requests.RevokeTokenRequest) -> TokenInfo:
+        """End a token for good, whether it was issued or is in the tokens file."""
+        self._change(request, lambda view: edits.revoke_token(view, request))
+        return self._describe_token(request.token_id)
+
+    @takes(requests.ListTokensRequest)
+    def list_tokens(self, request: requests.ListTokensRequest) -> Page[TokenInfo]:
+        """Tokens by id, without their secrets."""
+        return listings.tokens(self._view(), request, self._clock())
+
+    @takes(requests.ListChangesRequest)
+    def list_changes(self, request: requests.ListChangesRequest) -> Page[Change]:
+        """Who changed which manifest, grant or token, oldest first."""
+        return listings.changes(self._store, request)
+
+    def _view(self) -> View:
+        if self._closing.is_set():
+            raise Unavailable("the authority is closed")
+        return self._loader.fresh()
+
+    def _decide(self, checks: Sequence[CheckRequest]) -> list[Decision]:
+        view, now = self._view(), self._clock()
+        decisions, claims = [], []
+        for request in checks:
+            sequence = next(self._sequence)
+            request_id = request.request_id or f"{self._request_id_prefix}{sequence:08x}"
+            case = stages.Case(request, request_id, view, now)
+            decision = stages.judge(case)
+            if decision is None and case.bearer:
+                claims.append(Claim(case, *case.bearer, new_reservation_id(now, sequence)))
+            decisions.append(decision)
+        charged = iter(self._writer.submit(bookkeeping.post, claims, len(claims)) if claims else ())
+        return [next(charged) if decision is None else decision for decision in decisions]
+
+    def _change(self, request: requests.ChangeRequest, plan: Callable[[View], edits.Edit]) -> None:
+        def work(transaction: Transaction) -> None:
+            transaction.lock_policy()
+            view = self._loader.fresh()
+            edit = plan(view)
+            if edit.entries:
+                change = edit.as_change(request, view.revision + 1, self._clock())
+                transaction.put_policy(change, edit.entries)
+
+        self._writer.run(work)
+
+    def _describe_token(self, token_id: str) -> TokenInfo:
+        tenant, token = edits.require_token(self._view(), token_id)
+        return tenant.describe(token, self._clock())
+
+    def _keep_up(self) -> None:
+        while not self._closing.wait(_UPKEEP_SECONDS):
+            try:
+                self.reload()
+            except Exception:
+                log.exception("upkeep failed, and will be tried again")

@@ -1,0 +1,104 @@
+"""Reading a manifest as its author wrote it."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import Annotated, Any
+
+from authz.brokers.catalog import Catalog
+from authz.brokers.roles import RoleDefs, Roles
+from authz.errors import InvalidArgument, Problem, quoted
+from authz.fields import CapabilityName
+from authz.records import Record
+from authz.validation import problems_of, read, wrong_type
+
+MAX_MANIFEST_BYTES = 256 * 1024
+MAX_MANIFEST_DEPTH = 32
+_MOST_PROBLEMS = 50
+
+
+class Manifest(Record, dict=True):
+    """What decisions need from a manifest, and the whole of it as JSON text."""
+
+    requested: frozenset[str]
+    given_up: frozenset[str]
+    role_defs: dict[str, tuple[str, ...]]
+    document: str
+
+    @cached_property
+    def roles(self) -> Roles:
+        return Roles(self.role_defs)
+
+
+class _Declarations(Record):
+    capabilities: tuple[CapabilityName, ...] = ()
+    capabilities_required: tuple[CapabilityName, ...] = ()
+    permissions: dict[CapabilityName, bool] = {}
+    role_defs: RoleDefs = {}
+
+
+MANIFEST_KEYS = _Declarations.__struct_fields__
+
+
+def read_manifest(document: object, catalog: Catalog) -> Manifest:
+    """Raises InvalidArgument, with paths that start at `manifest`."""
+    try:
+        return _read(document, catalog)
+    except ValueError as error:
+        raise InvalidArgument(problems_of(error, "manifest")) from None
+
+
+def _read(document: object, catalog: Catalog) -> Manifest:
+    if not isinstance(document, dict):
+        raise wrong_type("an object", document)
+    text = _as_text(document)
+    declared = read(_Declarations, {key: document[key] for key in MANIFEST_KEYS if key in document})
+    if problems := list(islice(_problems(declared, catalog), _MOST_PROBLEMS)):
+        raise InvalidArgument(problems)
+    given_up = frozenset(name for name, wanted in declared.permissions.items() if not wanted)
+    named = frozenset(
+        (*declared.capabilities, *declared.capabilities_required, *declared.permissions)
+    )
+    return Manifest(named - given_up, given_up, declared.role_defs, text)
+
+
+def _problems(declared: _Declarations, catalog: Catalog) -> Iterator[Problem]:
+    for key in ("capabilities", "capabilities_required"):
+        for index, name in enumerate(getattr(declared, key)):
+            if name not in catalog:
+                yield Problem((key, index), catalog.complaint_about(name))
+            elif declared.permissions.get(name) is False:
+                yield Problem((key, index), f"{quoted(name)} is listed, yet false in permissions")
+    for name in declared.permissions:
+        if name not in catalog:
+            yield Problem(("permissions", name), catalog.complaint_about(name))
+
+
+def _as_text(document: dict[str, Any]) -> str:
+    _check_depth(document)
+    try:
+        # Sorted, since protobuf keeps no order and a repeated registration should change nothing.
+        text = json.dumps(
+            document, allow_nan=False, ensure_ascii=False, separators=(",", ":"), sort_keys=True
+        )
+        size = len(text.encode())
+    except (TypeError, ValueError):
+        raise ValueError("holds something that is not JSON, such as NaN or broken text") from None
+    if size > MAX_MANIFEST_BYTES:
+        raise ValueError(f"is {size:,} bytes; the limit is {MAX_MANIFEST_BYTES:,}")
+    return text
+
+
+def _check_depth(value: object, depth: int = 1) -> None:
+    if isinstance(value, dict | list | tuple):
+        if depth > MAX_MANIFEST_DEPTH:
+            raise ValueError(f"is nested deeper than the limit of {MAX_MANIFEST_DEPTH}")
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_depth(item, depth + 1)
+    elif isinstance(value, int) and abs(value) > 2**53:
+        raise ValueError("holds a whole number too large to keep exactly; write it as text")
+
+
+# Read against the catalog, by `read_manifest`.
+ManifestDocument = Annotated[dict[str, Any], lambda document: document]

@@ -1,0 +1,140 @@
+"""Files that people write: read them strictly, and notice when they change."""
+
+import json
+import logging
+import tomllib
+from collections import Counter
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from authz.errors import InvalidArgument, Problem, did_you_mean
+from authz.validation import problems_of
+
+T = TypeVar("T")
+FilePath = str | PathLike[str]
+
+log = logging.getLogger("authz")
+
+
+def load(path: FilePath, parse: Callable[[bytes], T]) -> T:
+    """Parse a file. Whatever is wrong with it becomes an InvalidArgument that names it."""
+    try:
+        return parse(Path(path).read_bytes())
+    except OSError as error:
+        problems = [Problem((), f"cannot be read: {error.strerror}")]
+    except UnicodeError:
+        problems = [Problem((), "is not UTF-8 text; save it as UTF-8")]
+    except RecursionError:
+        problems = [Problem((), "is nested too deeply")]
+    except ValueError as error:
+        problems = problems_of(error)
+    raise InvalidArgument(problems, source=str(path))
+
+
+def parse_toml(data: bytes) -> dict[str, Any]:
+    try:
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"is not valid TOML: {error}") from None
+
+
+def parse_json(data: bytes) -> Any:
+    """JSON in which a repeated key is an error, since the last would win without a word."""
+    document, repeats = _parse_json(data)
+    if repeats:
+        raise InvalidArgument(repeats)
+    return document
+
+
+def parse_secrets(data: bytes, read: Callable[[Any], T], section: str, label: str) -> T:
+    """Read JSON shaped `{section: {secret: {label: ...}}}`. Errors name labels, not secrets."""
+    document, problems = _parse_json(data)
+    try:
+        result = read(document)
+    except InvalidArgument as error:
+        problems += error.problems
+    if problems:
+        raise InvalidArgument(_masked(each, document, section, label) for each in problems)
+    return result
+
+
+def _parse_json(data: bytes) -> tuple[Any, list[Problem]]:
+    # Each object is kept beside its repeated keys so that its id is not reused.
+    repeats: dict[int, tuple[object, list[str]]] = {}
+
+    def collect(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        members = dict(pairs)
+        if len(members) < len(pairs):
+            counts = Counter(key for key, _ in pairs)
+            repeats[id(members)] = members, [key for key in counts if counts[key] > 1]
+        return members
+
+    def locate(value: object, *path: str | int) -> list[Problem]:
+        if not isinstance(value, dict | list):
+            return []
+        _, keys = repeats.get(id(value), (None, []))
+        found = [Problem((*path, key), "is given more than once") for key in keys]
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            found += locate(item, *path, key)
+        return found
+
+    try:
+        document = json.loads(data, object_pairs_hook=collect)
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise ValueError(f"is not valid JSON: {error.msg} ({where})") from None
+    return document, locate(document) if repeats else []
+
+
+def _masked(problem: Problem, value: Any, section: str, label: str) -> Problem:
+    path: list[str | int] = []
+    for key in problem.path:
+        try:
+            value = value[key]
+        except (LookupError, TypeError):  # a key that is required, and so not the user's text
+            path.append(key)
+            continue
+        # A slipped brace can put an entry anywhere, so it is also known by its label.
+        entry = isinstance(value, dict) and label in value
+        stray = not path and not did_you_mean(str(key), [section])
+        if entry and isinstance(value[label], str) and (path or stray):
+            key = f"({label} {value[label]})"
+        elif entry or stray or path == [section]:
+            key = key if key == section else f"(entry without a {label})"
+        path.append(key)
+    return Problem(tuple(path), problem.complaint)
+
+
+class WatchedFile(Generic[T]):
+    """A file's last good contents. A bad first reading raises; a later one changes nothing."""
+
+    def __init__(self, path: FilePath, parse: Callable[[bytes], T]) -> None:
+        self._path, self._parse = Path(path).absolute(), parse
+        self._signature = self._current_signature()
+        self.contents = load(path, parse)
+        self.error: InvalidArgument | None = None
+
+    def reload(self) -> bool:
+        """Read the file again if it has changed, and say whether there are new contents."""
+        signature = self._current_signature()
+        if signature == self._signature:
+            return False
+        self._signature = signature
+        try:
+            self.contents, self.error = load(self._path, self._parse), None
+        except InvalidArgument as error:
+            self.error = error
+            log.error("%s (the last good version stays in force)", error)
+            return False
+        log.info("reloaded %s", self._path)
+        return True
+
+    def _current_signature(self) -> tuple[int, ...]:
+        # stat follows links, so the swap that Kubernetes uses for mounts shows as a new inode.
+        try:
+            status = self._path.stat()
+        except OSError:
+            return ()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,1 @@
+"""Guards judge what a request carries, before it can cost anything."""

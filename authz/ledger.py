@@ -1,0 +1,69 @@
+"""What one transaction has read and changed, held in memory until it commits."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from operator import add, sub
+
+from authz.providers.breakers import Circuit
+from authz.tenants.budgets import Spend
+from authz.tenants.usage import Event, Share
+
+CounterKey = tuple[str, str, str]  # day, tenant, capability
+TotalKey = tuple[str, str, str, str, str]  # tenant, capability, provider, broker, day
+CircuitKey = tuple[str, str]  # capability, provider
+
+_NOTHING = Share(0, 0, 0, 0, 0)
+_CLOSED = Circuit()
+
+
+class Ledger:
+    """Counters and totals move only through `record`, so they always equal their events' sum."""
+
+    def __init__(
+        self,
+        counters: dict[CounterKey, Spend],
+        events: Iterable[Event],
+        circuits: dict[CircuitKey, Circuit],
+    ) -> None:
+        # A counter that was not loaded is a KeyError, never a fresh budget.
+        self.counters = counters
+        self.events: dict[str, Event] = {}
+        self.events_by_key: dict[tuple[str, str], Event] = {}
+        self._circuits = circuits
+        for event in events:
+            self._index(event)
+
+        self.changed_counters: dict[CounterKey, Spend] = {}
+        self.changed_events: dict[str, Event] = {}
+        self.changed_circuits: dict[CircuitKey, Circuit] = {}
+        self.added_totals: dict[TotalKey, tuple[int, ...]] = defaultdict(lambda: _NOTHING)
+
+    def record(self, event: Event) -> None:
+        """Charge a new event, or put a settled one in the place of its estimate."""
+        key = event.day, event.tenant, event.capability
+        used = self.counters[key].plus(event.spend)
+        if estimate := self.events.get(event.reservation_id):
+            used = used.minus(estimate.spend)
+            self._total(estimate, undo=True)
+        self._total(event, undo=False)
+        self.counters[key] = self.changed_counters[key] = used
+        self.changed_events[event.reservation_id] = event
+        self._index(event)
+
+    def circuit(self, capability: str, provider: str) -> Circuit:
+        return self._circuits.get((capability, provider), _CLOSED)
+
+    def move_circuit(self, capability: str, provider: str, circuit: Circuit) -> None:
+        if circuit != self.circuit(capability, provider):
+            key = capability, provider
+            self._circuits[key] = self.changed_circuits[key] = circuit
+
+    def _index(self, event: Event) -> None:
+        self.events[event.reservation_id] = event
+        if event.key_hash:
+            self.events_by_key[event.tenant, event.key_hash] = event
+
+    def _total(self, event: Event, *, undo: bool) -> None:
+        for provider, share in event.shares():
+            key = event.tenant, event.capability, provider, event.broker_id, event.day
+            self.added_totals[key] = tuple(map(sub if undo else add, self.added_totals[key], share))

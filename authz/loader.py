@@ -1,0 +1,58 @@
+"""Keeps the view current: with the store before every use, and with the files as they change."""
+
+import logging
+import threading
+
+from authz.config import Config, parse_config
+from authz.files import FilePath, WatchedFile
+from authz.store import Store
+from authz.tenants.tokens import Token
+from authz.tenants.tokens_file import parse_tokens
+from authz.view import View
+
+log = logging.getLogger("authz")
+
+
+class Files:
+    """The tokens file and the configuration, read before anything else is touched."""
+
+    def __init__(self, tokens: FilePath | None, config: FilePath | None) -> None:
+        self.tokens = None if tokens is None else WatchedFile(tokens, parse_tokens)
+        self.config = None if config is None else WatchedFile(config, parse_config)
+
+
+class Loader:
+    def __init__(self, store: Store, files: Files, now: float) -> None:
+        self._store, self._files = store, files
+        self._updating = threading.Lock()
+        self._reloading = threading.Lock()
+        self._view = View(files.config.contents if files.config else Config())
+        self.fresh()
+        if files.tokens:
+            self._set_tokens(files.tokens.contents, now)
+
+    def fresh(self) -> View:
+        """The view, with every change that was committed before this call began."""
+        view, revision = self._view, self._store.revision()
+        if view.revision < revision:
+            with self._updating:
+                if view.revision < revision:
+                    view.apply(*self._store.policy_since(view.revision))
+        return view
+
+    def reload(self, now: float) -> None:
+        tokens, config = self._files.tokens, self._files.config
+        with self._reloading:
+            if config and config.reload():
+                with self._updating:
+                    self._view.set_config(config.contents)
+            if tokens and tokens.reload():
+                self._set_tokens(tokens.contents, now)
+
+    def _set_tokens(self, tokens: dict[str, Token], now: float) -> None:
+        with self._updating:
+            self._view.set_file_tokens(tokens)
+        for token_id in tokens:
+            tenant = self._view.holders[token_id]
+            for warning in tenant.warnings(tenant.tokens[token_id], now):
+                log.warning("token %s of tenant %s: %s", token_id, tenant.name, warning)

@@ -1,0 +1,1 @@
+"""Who serves a capability, at what price, and whether they are up."""

@@ -1,0 +1,143 @@
+"""The stages of a Check that need only the policy, in order. The first denial is the answer.
+
+The provider and budget stages need the ledger, and follow in `metering.py`.
+"""
+
+from typing import Final, Literal
+
+from msgspec.structs import replace
+
+from authz.brokers.consent import Standing
+from authz.brokers.installation import DEFAULT_CLUSTER
+from authz.decision import Browser, CheckRequest, Decision, Denial, Obligations, Reason, Target
+from authz.fields import is_metered
+from authz.guards import browser, payment, targets
+from authz.tenants.tokens import Tenant, Token, digest_of
+from authz.view import View
+
+SKIPPED: Final = False
+Outcome = Denial | Literal[False] | None  # None is a pass
+
+
+class Case:
+    """One request on its way through the stages, with what they have found so far."""
+
+    # Known once the token and the gateway agree. The tenant is held as it was then, so that a
+    # revocation in mid-Check cannot take the token's own limits out from under it.
+    bearer: tuple[Tenant, Token] | None = None
+    standing: Standing | None = None
+    obligations: Obligations | None = None
+
+    def __init__(self, request: CheckRequest, request_id: str, view: View, now: float) -> None:
+        self.request, self.request_id, self.view, self.now = request, request_id, view, now
+        self.config = view.config
+        self.digest = digest_of(request.token) if request.token else None
+
+    def denied(self, denial: Denial) -> Decision:
+        tenant = self.bearer[0].name if self.bearer else None
+        return Decision(False, denial.reason, denial.message, self.request_id, tenant)
+
+    def allowed(self) -> Decision:
+        """The allow of a request that has no token, and so nothing to charge."""
+        return Decision(
+            True, Reason.ALLOWED, self.grounds(), self.request_id, obligations=self.obligations
+        )
+
+    def grounds(self) -> str:
+        request = self.request
+        who = f"tenant {self.bearer[0].name}" if self.bearer else ""
+        if request.broker_id:
+            who = f"broker {request.broker_id}" + (who and f", for {who},")
+        if request.role:
+            who = f"role {request.role} of {who}"
+        return f"{who} may use {request.capability}"
+
+
+def token_stage(case: Case) -> Outcome:
+    request = case.request
+    if case.digest is None:
+        named = request.token is not None or request.gateway is not None
+        if named or request.broker_id is None or is_metered(request.capability):
+            return Denial(Reason.TOKEN_MISSING, _token_missing(request))
+        return SKIPPED
+    bearer = case.view.find_token(case.digest)
+    if bearer is None:
+        return Denial(Reason.TOKEN_UNKNOWN, "the token is not known; check it, or issue a new one")
+    token = bearer[1]
+    if denial := token.judge_bearer(request.gateway, case.now):
+        return denial
+    case.bearer = bearer
+    return token.judge_scope(request.capability)
+
+
+def _token_missing(request: CheckRequest) -> str:
+    if is_metered(request.capability):
+        return f"{request.capability} is metered; send the tenant's token and gateway"
+    return "the request has no token; send a token and gateway, or only a broker_id"
+
+
+def broker_stage(case: Case) -> Outcome:
+    request = case.request
+    if request.broker_id is None:
+        return SKIPPED
+    case.standing = case.view.standing(request.broker_id, request.cluster)
+    if case.standing is None:
+        return Denial(
+            Reason.BROKER_UNKNOWN,
+            f"broker {request.broker_id} has no manifest in cluster "
+            f"{request.cluster or DEFAULT_CLUSTER}; register it",
+        )
+    return case.standing.judge(request.broker_id, request.capability, request.role)
+
+
+def role_stage(case: Case) -> Outcome:
+    if case.request.role is None or case.standing is None:
+        return SKIPPED
+    return case.standing.manifest.roles.judge(case.request.role, case.request.capability)
+
+
+def browser_stage(case: Case) -> Outcome:
+    request = case.request
+    if case.bearer is None or not request.capability.startswith(browser.PREFIX):
+        return SKIPPED
+    verdict = browser.judge(request.browser or Browser(), case.bearer[1].terms, request.capability)
+    if isinstance(verdict, Denial):
+        return verdict
+    case.obligations = verdict
+    return None
+
+
+def target_stage(case: Case) -> Outcome:
+    request = case.request
+    service = case.config.service_by_capability.get(request.capability)
+    if not (service or request.target or request.capability.startswith(targets.PREFIXES)):
+        return SKIPPED
+    target = request.target or Target()
+    verdict = targets.judge(target, request.content, service, request.capability)
+    if isinstance(verdict, Denial):
+        return verdict
+    case.obligations = replace(
+        case.obligations or verdict, url=verdict.url, max_response_bytes=verdict.max_response_bytes
+    )
+    return None
+
+
+def payment_stage(case: Case) -> Outcome:
+    request = case.request
+    url = request.target.url if request.target else ""
+    if not (request.content or url):
+        return SKIPPED
+    # The parser drops tabs and newlines, so the URL that is fetched can differ from the one given.
+    normalised = case.obligations.url if case.obligations else None
+    return payment.judge(request.content, url, normalised or url)
+
+
+STAGES = (token_stage, broker_stage, role_stage, browser_stage, target_stage, payment_stage)
+
+
+def judge(case: Case) -> Decision | None:
+    """The decision, or None if the case has passed so far and has a budget to face."""
+    for stage in STAGES:
+        if denial := stage(case):
+            return case.denied(denial)
+    return None if case.bearer else case.allowed()

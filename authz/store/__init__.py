@@ -1,0 +1,6 @@
+"""Storage. It locks, gets, puts, pages and sums, and decides nothing."""
+
+from authz.store.store import Store, open_store
+from authz.store.transaction import Transaction
+
+__all__ = ["Store", "Transaction", "open_store"]

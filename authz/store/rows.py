@@ -1,0 +1,112 @@
+"""Records as rows, and statements over many rows at once."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain
+from typing import NamedTuple
+
+import msgspec
+
+from authz.store.engine import Row, Session
+from authz.tenants.usage import ChargedAttempt, Event, Share, UsageStatus
+
+# Few enough that the statements of every length stay prepared.
+_ROWS_A_STATEMENT = 64
+
+_encoder = msgspec.json.Encoder(order="deterministic")
+_offered = msgspec.json.Decoder(tuple[tuple[str, int], ...])
+_attempts = msgspec.json.Decoder(tuple[ChargedAttempt, ...])
+
+
+class Table(NamedTuple):
+    name: str
+    key: tuple[str, ...]
+    values: tuple[str, ...]
+    accumulates: bool = False  # whether a put adds to the row that is there
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.key + self.values
+
+
+POLICY = Table("policy", ("kind", "name", "cluster"), ("revision", "document"))
+CHANGES = Table("changes", ("revision",), ("document",))
+COUNTERS = Table("counters", ("day", "tenant", "capability"), ("requests", "units", "cost_nanos"))
+EVENTS = Table("events", Event.__struct_fields__[:1], Event.__struct_fields__[1:])
+TOTALS = Table(
+    "totals", ("tenant", "capability", "provider", "broker_id", "day"), Share._fields, True
+)
+CIRCUITS = Table("circuits", ("capability", "provider"), ("epoch", "failures", "open_until"))
+
+
+def to_json(value: object) -> str:
+    return _encoder.encode(value).decode()
+
+
+def event_to_row(event: Event) -> Row:
+    *plain, offered, status, latency_ms, attempts = msgspec.structs.astuple(event)
+    return (
+        *plain,
+        to_json(offered) if offered else None,
+        status and status.value,
+        latency_ms,
+        to_json(attempts) if attempts else None,
+    )
+
+
+def event_from_row(row: Row) -> Event:
+    *plain, offered, status, latency_ms, attempts = row
+    plain += (
+        _offered.decode(offered) if offered else (),
+        status and UsageStatus(status),
+        latency_ms,
+        _attempts.decode(attempts) if attempts else (),
+    )
+    return Event(*plain)
+
+
+def get(session: Session, table: Table, by: tuple[str, ...], keys: Iterable[Row]) -> list[Row]:
+    """The rows whose columns `by` equal one of `keys`."""
+    found = []
+    for chunk in _chunks(keys):
+        found += session.run(_select(table, by, len(chunk)), list(chain.from_iterable(chunk)))
+    return found
+
+
+def put(session: Session, table: Table, rows: Iterable[Row]) -> None:
+    for chunk in _chunks(rows):
+        session.run(_upsert(table, len(chunk)), list(chain.from_iterable(chunk)))
+
+
+def _chunks(rows: Iterable[Row]) -> Iterator[Sequence[Row]]:
+    rows = list(rows)
+    for start in range(0, len(rows), _ROWS_A_STATEMENT):
+        yield rows[start : start + _ROWS_A_STATEMENT]
+
+
+def _values(width: int, count: int) -> str:
+    return "values " + ", ".join([f"({', '.join('?' * width)})"] * count)
+
+
+@lru_cache(maxsize=1024)
+def _select(table: Table, by: tuple[str, ...], count: int) -> str:
+    # A cross join, because SQLite then looks up each key instead of weighing a scan.
+    return (
+        f"with wanted ({', '.join(by)}) as ({_values(len(by), count)}) "
+        f"select {', '.join(f't.{column}' for column in table.columns)} "
+        f"from wanted cross join {table.name} as t "
+        f"where {' and '.join(f't.{column} = wanted.{column}' for column in by)}"
+    )
+
+
+@lru_cache(maxsize=1024)
+def _upsert(table: Table, count: int) -> str:
+    assignments = (
+        f"{column} = excluded.{column}" + (f" + {table.name}.{column}" if table.accumulates else "")
+        for column in table.values
+    )
+    return (
+        f"insert into {table.name} ({', '.join(table.columns)}) "
+        f"{_values(len(table.columns), count)} "
+        f"on conflict ({', '.join(table.key)}) do update set {', '.join(assignments)}"
+    )

@@ -1,0 +1,92 @@
+"""The schema, as migrations that every engine applies in order. A released one is never edited.
+
+`{text}` is a string that sorts by its bytes, and `{clustered}` keeps a table in key order.
+"""
+
+from collections.abc import Iterable
+
+from authz.errors import FailedPrecondition
+
+MIGRATIONS: dict[str, tuple[str, ...]] = {
+    "0001_first_schema": (
+        # Manifests, grants and tokens, as JSON. A removed one stays with no document, so that
+        # every process can catch up by asking for the rows above its revision.
+        """create table policy (
+            kind {text} not null,
+            name {text} not null,
+            cluster {text} not null,
+            revision bigint not null,
+            document text,
+            primary key (kind, name, cluster)
+        )""",
+        "create index policy_by_revision on policy (revision)",
+        """create table changes (
+            revision bigint primary key,
+            document text not null
+        ) {clustered}""",
+        """create table counters (
+            day {text} not null,
+            tenant {text} not null,
+            capability {text} not null,
+            requests bigint not null,
+            units bigint not null,
+            cost_nanos bigint not null,
+            primary key (day, tenant, capability)
+        ) {clustered}""",
+        """create table events (
+            reservation_id {text} primary key,
+            request_id {text} not null,
+            admitted_at double precision not null,
+            day {text} not null,
+            tenant {text} not null,
+            token_id text not null,
+            capability {text} not null,
+            broker_id text not null,
+            provider text not null,
+            requests bigint not null,
+            units bigint not null,
+            cost_nanos bigint not null,
+            content_hash text not null,
+            key_hash {text},
+            fingerprint text,
+            offered text,
+            status text,
+            latency_ms double precision,
+            earlier_attempts text
+        ) {clustered}""",
+        "create index events_by_tenant on events (tenant, reservation_id)",
+        "create index events_by_request on events (request_id, reservation_id)",
+        "create unique index events_by_key on events (tenant, key_hash) where key_hash is not null",
+        # What summaries read, so that they need no events and outlive them.
+        """create table totals (
+            tenant {text} not null,
+            capability {text} not null,
+            provider {text} not null,
+            broker_id {text} not null,
+            day {text} not null,
+            requests bigint not null,
+            units bigint not null,
+            cost_nanos bigint not null,
+            unreported bigint not null,
+            upstream_errors bigint not null,
+            primary key (tenant, capability, provider, broker_id, day)
+        ) {clustered}""",
+        "create index totals_by_day on totals (day)",
+        """create table circuits (
+            capability {text} not null,
+            provider {text} not null,
+            epoch bigint not null,
+            failures bigint not null,
+            open_until double precision,
+            primary key (capability, provider)
+        ) {clustered}""",
+    ),
+}
+
+
+def refuse_newer(applied: Iterable[str]) -> None:
+    if unknown := sorted(set(applied) - MIGRATIONS.keys()):
+        raise FailedPrecondition(
+            f"the database was written by a newer authz (it has migration {unknown[-1]}); "
+            "upgrade authz, or restore a backup"
+        )

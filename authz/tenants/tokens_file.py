@@ -1,0 +1,31 @@
+"""The tokens file: a mounted secret whose tokens live only in memory."""
+
+from functools import partial
+
+from authz.fields import Name
+from authz.files import parse_secrets
+from authz.records import Record
+from authz.tenants.tokens import FILE, Terms, Token, digest_of
+from authz.validation import read
+
+
+class _Entry(Terms, kw_only=True):
+    slug: Name
+
+
+class _TokensFile(Record):
+    tokens: dict[Name, _Entry]
+
+
+def parse_tokens(data: bytes) -> dict[str, Token]:
+    """The file's tokens by id."""
+    entries = parse_secrets(data, partial(read, _TokensFile), "tokens", "slug").tokens
+    tokens = (
+        Token(digest_of(secret), entry.slug, FILE, _terms_of(entry))
+        for secret, entry in entries.items()
+    )
+    return {token.token_id: token for token in tokens}
+
+
+def _terms_of(entry: _Entry) -> Terms:
+    return Terms(**{field: getattr(entry, field) for field in Terms.__struct_fields__})
