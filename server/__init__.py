@@ -1,0 +1,1 @@
+"""The front doors, each a thin translation onto one Authority. Not public API."""

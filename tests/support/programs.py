@@ -1,0 +1,33 @@
+import os
+import shutil
+import socket
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+EXAMPLES = ROOT / "examples"
+
+
+def program(name, *folders):
+    """The path of an outside program. Without it a test skips, except in CI, where it fails."""
+    places = [ROOT / ".tools" / "bin", *folders, os.environ["PATH"], "/usr/sbin"]
+    if found := shutil.which(name, path=os.pathsep.join(map(str, places))):
+        return found
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def eventually(condition, seconds=20):
+    """Wait for `condition()` to be true, and return its value."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.02)
+    return result

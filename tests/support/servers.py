@@ -1,0 +1,56 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.programs import eventually, free_port
+
+AUTHZ = str(Path(sys.executable).with_name("authz"))
+
+
+class Server:
+    """A real `authz serve`. Keyword arguments are its flags; it can be stopped and started."""
+
+    def __init__(self, folder, *, clock=None, command=AUTHZ, **flags):
+        self.flags = {"db": folder / "authz.db", "listen": f"127.0.0.1:{free_port()}", **flags}
+        self.address = self.flags["listen"]
+        self._log_file = folder / f"server-{free_port()}.log"
+        self._folder, self._command = folder, command
+        self._environment = {k: v for k, v in os.environ.items() if not k.startswith("AUTHZ_")}
+        if clock:
+            self._environment["TEST_CLOCK_FILE"] = str(clock.file)
+            self._environment["PYTHONPATH"] = str(Path(__file__).with_name("clock"))
+
+    @property
+    def log(self):
+        return self._log_file.read_text()
+
+    def start(self):
+        flags = [
+            f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+            for name, value in self.flags.items()
+            if value is not None
+        ]
+        with self._log_file.open("a") as log:
+            earlier = self.log.count("serving gRPC")
+            self.process = subprocess.Popen(
+                [self._command, "serve", *flags],
+                stdout=log,
+                stderr=log,
+                cwd=self._folder,
+                env=self._environment,
+            )
+        eventually(lambda: self.log.count("serving gRPC") > earlier or self.process.poll())
+        assert self.process.poll() is None, self.log
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        return self.process.wait(30)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *exception):
+        self.stop()
