@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from google.protobuf import json_format, message_factory
-from google.protobuf.descriptor import Descriptor, FieldDescriptor, MethodDescriptor
+from google.protobuf.descriptor import FieldDescriptor, MethodDescriptor
 from google.protobuf.message import Message
 
 from authz.errors import InvalidArgument
@@ -106,7 +106,7 @@ def filled(message: M, fields: dict[str, Any]) -> M:
     return message
 
 
-def _fill_messages(kind: Descriptor, slot: Any, value: Any, repeated: bool) -> None:
+def _fill_messages(kind: Any, slot: Any, value: Any, repeated: bool) -> None:
     if kind.GetOptions().map_entry:
         for key, item in value.items():
             filled(slot[key], item)

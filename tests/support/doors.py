@@ -14,9 +14,9 @@ from authz.wire import RPCS, fields_of
 from tests.support.servers import Server
 
 
-class Refused(Exception):
+class Refused(AuthzError):
     def __init__(self, code, message, field=None):
-        super().__init__(code, message, field)
+        super().__init__(message)
         self.code, self.message, self.field = code, message, field
 
 
