@@ -1,0 +1,99 @@
+"""Audits an authority's books through its public API, by way of any door."""
+
+from collections import Counter, defaultdict
+from datetime import datetime, timedelta
+
+AMOUNTS = ("requests", "units", "cost_usd")
+FAILED = "USAGE_STATUS_UPSTREAM_ERROR"
+
+
+def everything(door, operation, field, **request):
+    """The items of every page of a list."""
+    items, page_token = [], ""
+    while True:
+        page = door.call(operation, page_token=page_token, **request)
+        items += page.get(field, ())
+        if not (page_token := page.get("next_page_token")):
+            return items
+
+
+def assert_books_balance(door):
+    """Today's counters and every day's totals equal the sums of their events, which it returns.
+
+    Nothing may be writing meanwhile.
+    """
+    events = everything(door, "list_usage_events", "events")
+    by_reservation = {event["reservation_id"]: event for event in events}
+    assert len(by_reservation) == len(events), "an event is listed twice"
+    _assert_counters_balance(door, events)
+    _assert_totals_balance(door, events)
+    return by_reservation
+
+
+def _assert_counters_balance(door, events):
+    rows = everything(door, "limits_status", "limits")
+    if not rows:  # Without a row there is no telling which day the authority thinks it is.
+        assert everything(door, "usage_summary", "rows") == [], "today's spending has no counter"
+        return
+    today = _day_of(rows[0]["resets_at"], days_earlier=1)
+    summed = defaultdict(Counter)
+    for event in events:
+        if _day_of(event["admitted_at"]) == today:
+            summed[event["tenant"], event["capability"]].update(_amounts(event))
+    counters = {(row["tenant"], row["capability"]): _amounts(row, "_used") for row in rows}
+    _assert_same("counters", counters, summed)
+
+
+def _assert_totals_balance(door, events):
+    summed = defaultdict(Counter)
+    for event in events:
+        key = event["tenant"], event["capability"], event.get("broker_id", "")
+        for provider, share in _shares(event):
+            summed[*key, provider, _day_of(event["admitted_at"])].update(share)
+    totals = {}
+    for row in everything(
+        door,
+        "usage_summary",
+        "rows",
+        start_day="1970-01-01",
+        end_day="9999-12-31",
+        group_by=["tenant", "capability", "broker", "provider", "day"],
+    ):
+        key = row["tenant"], row["capability"], row["broker_id"], row["provider"], row["day"]
+        totals[key] = _amounts(row) | {
+            name: row[name] for name in ("unreported", "upstream_errors")
+        }
+    _assert_same("totals", totals, summed)
+
+
+def _shares(event):
+    """An event's amounts include its earlier attempts, which count toward their own providers."""
+    rest = Counter(_amounts(event))
+    for attempt in event.get("earlier_attempts", ()):
+        rest.subtract(_amounts(attempt))
+        yield attempt["provider"], {**_amounts(attempt), "upstream_errors": _failures(attempt)}
+    rest.update(unreported=int(not event["reported"]), upstream_errors=_failures(event))
+    yield event.get("provider", ""), rest
+
+
+def _failures(attempt):
+    return int(attempt.get("status") == FAILED)
+
+
+def _amounts(item, suffix=""):
+    """With dollars as whole nano-dollars, so that sums are exact."""
+    requests, units, dollars = (item.get(name + suffix, 0) for name in AMOUNTS)
+    return {"requests": requests, "units": units, "nanos": round(dollars * 10**9)}
+
+
+def _day_of(timestamp, days_earlier=0):
+    return (datetime.fromisoformat(timestamp) - timedelta(days_earlier)).date().isoformat()
+
+
+def _assert_same(what, kept, summed):
+    differences = {
+        key: {"kept": kept.get(key), "summed": summed.get(key)}
+        for key in {*kept, *summed}
+        if Counter(kept.get(key)) != Counter(summed.get(key))  # to a Counter, absent is zero
+    }
+    assert not differences, f"{what} differ from their events: {differences}"
