@@ -1,0 +1,228 @@
+"""The rules at their most naive: no store, no counters, no caches, and none of the product's code.
+
+Every answer is worked out afresh from what was said and from a list of events.
+"""
+
+from collections import defaultdict
+from fnmatch import fnmatchcase
+
+DAY = 86_400
+# As much of the catalog and the ladder as the histories touch.
+DEFAULTS = {"storage", "rooms.read"}
+COVERS = {"guild": {"rooms.write"}, "ledger": {"settle.trigger"}}
+CATALOG = {*DEFAULTS, *COVERS, "rooms.write", "rooms.delete", "settle.trigger", "network"}
+LADDER = {"admin": ["room.*", "message.*"], "guest": ["message.post", "room.read"]}
+OWNERS = ("owner", "room.owner")
+BUDGETS = {"requests": "REQUEST", "units": "UNIT", "cost_usd": "COST"}
+
+
+class Rejected(Exception):
+    """An error rather than a denial. Its argument is the status code."""
+
+
+def first(**conditions):
+    return next((name for name, holds in conditions.items() if holds), None)
+
+
+def covered(names):
+    return {each for name in names for each in COVERS.get(name, ())}
+
+
+def in_catalog(name):
+    return name in CATALOG or ":" in name
+
+
+def matches(name, patterns):
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+class Broker:
+    """A manifest, as one cluster's answers see it."""
+
+    def __init__(self, manifest, answers):
+        permissions = manifest.get("permissions", {})
+        self.given_up = {name for name, wanted in permissions.items() if not wanted}
+        listed = {*manifest.get("capabilities", ()), *manifest.get("capabilities_required", ())}
+        self.requested = listed | permissions.keys() - self.given_up
+        self.valid = all(map(in_catalog, self.requested)) and not listed & self.given_up
+        self.roles = LADDER | {k: v["caps"] for k, v in manifest.get("role_defs", {}).items()}
+        self.asked = (self.requested | covered(self.requested)) - self.given_up - DEFAULTS
+        self.hash = "hash of " + " ".join(sorted(self.asked))
+        self.refused = answers.get("refused", set())
+        drifted = answers.get("accepted", self.hash) != self.hash
+        approved = set() if drifted else answers.get("approved", set()) & self.requested
+        self.held = (DEFAULTS | approved | covered(approved)) - self.given_up - self.refused
+        needed = self.requested - DEFAULTS
+        self.state = first(
+            ACTIVE=needed <= self.held,
+            DRIFTED=drifted,
+            PENDING=not needed & (approved | self.refused),
+            PARTIAL=True,
+        )
+
+    def denial(self, name, role):
+        if role is None or in_catalog(name) or name in self.refused:
+            unrefused = self.requested - self.refused
+            reason = name not in self.held and first(
+                CONSENT_REFUSED=name in self.refused | self.asked - unrefused - covered(unrefused),
+                NOT_REQUESTED=name not in self.asked,
+                CAPABILITY_DRIFTED=self.state == "DRIFTED",
+                CONSENT_REQUIRED=True,
+            )
+        else:
+            untrusted = {"PENDING": "CONSENT_REQUIRED", "DRIFTED": "CAPABILITY_DRIFTED"}
+            reason = role not in OWNERS and untrusted.get(self.state)
+        if reason or role in (None, *OWNERS):
+            return reason
+        return first(
+            ROLE_UNKNOWN=role not in self.roles,
+            ROLE_LACKS_CAPABILITY=not matches(name, self.roles.get(role, ())),
+        )
+
+
+class Model:
+    def __init__(self, now):
+        self.now, self.manifests, self.tokens, self.events = now, {}, {}, []
+        self.answers = defaultdict(dict)
+
+    def broker(self, broker_id, cluster):
+        key = broker_id, cluster or "default"
+        manifest = self.manifests.get(key, self.manifests.get((broker_id, "")))
+        return None if manifest is None else Broker(manifest, self.answers[key])
+
+    def get_broker(self, broker_id, cluster):
+        if not (broker := self.broker(broker_id, cluster)):
+            raise Rejected("NOT_FOUND")
+        return {"state": broker.state, "capability_hash": broker.hash}
+
+    def register(self, broker_id, cluster, manifest):
+        if not Broker(manifest, {}).valid:
+            raise Rejected("INVALID_ARGUMENT")
+        self.manifests[broker_id, cluster] = manifest
+        return self.get_broker(broker_id, cluster)
+
+    def consent(self, broker_id, cluster, capabilities, approved, capability_hash=None):
+        current = self.get_broker(broker_id, cluster)["capability_hash"]
+        broker, names = self.broker(broker_id, cluster), set(capabilities)
+        answers = self.answers[broker_id, cluster or "default"]
+        earlier = answers.get("approved", set())
+        unlisted = {name for name in names if not in_catalog(name)} - broker.refused
+        if approved:
+            if capability_hash not in (None, current):
+                raise Rejected("FAILED_PRECONDITION")
+            listed = set(filter(in_catalog, names))
+            if unlisted or listed - broker.requested - covered(broker.requested) - DEFAULTS:
+                raise Rejected("INVALID_ARGUMENT")
+            answers.update(approved=(earlier | names) & broker.requested, accepted=current)
+            answers.update(refused=broker.refused - names)
+        else:
+            patterns = [
+                p for role, caps in broker.roles.items() if role not in OWNERS for p in caps
+            ]
+            if not all(matches(name, patterns) for name in unlisted):
+                raise Rejected("INVALID_ARGUMENT")
+            answers.update(approved=earlier - names, refused=broker.refused | names)
+        return self.get_broker(broker_id, cluster)
+
+    def unregister(self, broker_id, cluster):
+        if cluster or all(name != broker_id for name, _ in self.manifests):
+            self.get_broker(broker_id, cluster)
+        for key in [*self.manifests, *self.answers]:
+            if key[0] == broker_id and cluster in ("", key[1]):
+                self.manifests.pop(key, None)
+                self.answers[key] = {"refused": self.answers[key].get("refused", set())}
+        return {}
+
+    def issue_token(self, tenant, scopes, limits, expires_at=float("inf")):
+        name = f"token {len(self.tokens)}"
+        self.tokens[name] = {"tenant": tenant, "scopes": scopes, "limits": limits}
+        self.tokens[name] |= {"expires_at": expires_at, "revoked": False}
+        return {"token": name, "token_id": name}
+
+    def revoke_token(self, token_id):
+        if token_id not in self.tokens:
+            raise Rejected("NOT_FOUND")
+        self.tokens[token_id]["revoked"] = True
+        return {}
+
+    def live_tokens(self):
+        return [t for t in self.tokens.values() if not t["revoked"] and self.now < t["expires_at"]]
+
+    def used(self, tenant, capability):
+        key = self.now // DAY, tenant, capability
+        spent = [event for event in self.events if event["counter"] == key]
+        return {kind: round(sum(event[kind] for event in spent), 9) for kind in BUDGETS}
+
+    def left(self, tenant, capability, after=None):
+        """What remains of each budget that has a limit."""
+        mine = [
+            t["limits"].get(capability, {}) for t in self.live_tokens() if t["tenant"] == tenant
+        ]
+        return {
+            kind: max(round(min(limits) - used - (after[kind] if after else 0), 9), 0)
+            for kind, used in self.used(tenant, capability).items()
+            if (limits := [limit[f"{kind}_day"] for limit in mine if f"{kind}_day" in limit])
+        }
+
+    def check(self, capability, broker_id=None, role=None, cluster="", token=None, **request):
+        gateway = request.pop("gateway", None)
+        if token or gateway or not broker_id or ":" in capability:
+            if not (terms := self.tokens.get(token)):
+                return {"reason": "TOKEN_UNKNOWN" if token else "TOKEN_MISSING"}
+            if reason := first(
+                TOKEN_REVOKED=terms["revoked"],
+                TOKEN_EXPIRED=terms["expires_at"] <= self.now,
+                GATEWAY_MISMATCH=gateway != terms["tenant"],
+                SCOPE_MISSING=capability not in terms["scopes"],
+            ):
+                return {"reason": reason}
+        if broker_id:
+            broker = self.broker(broker_id, cluster)
+            if reason := broker.denial(capability, role) if broker else "BROKER_UNKNOWN":
+                return {"reason": reason}
+        if not token:
+            return {"reason": "ALLOWED"}
+        return self.reserve(gateway, capability, (broker_id, cluster or "default", role), **request)
+
+    def reserve(self, tenant, capability, who, idempotency_key=None, dry_run=False, **estimate):
+        call, left = (capability, who, estimate), self.left(tenant, capability)
+        for index, event in enumerate(self.events):
+            if idempotency_key and event["key"] == (tenant, idempotency_key):
+                if event["call"] != call:
+                    raise Rejected("ALREADY_EXISTS")
+                if event["reported"]:
+                    return {"reason": "ALREADY_SETTLED"}
+                return {
+                    "reason": "ALLOWED",
+                    "reservation_id": index,
+                    "replayed": True,
+                    "left": left,
+                }
+        spend = {"requests": 1, "units": 0, "cost_usd": 0} | estimate
+        for kind, amount in left.items():
+            if amount == 0 or spend[kind] > amount:
+                return {"reason": f"{BUDGETS[kind]}_BUDGET_EXHAUSTED", "left": left}
+        answer = {"reason": "ALLOWED", "left": self.left(tenant, capability, after=spend)}
+        if dry_run:
+            return answer
+        spend |= {"counter": (self.now // DAY, tenant, capability), "reported": False}
+        self.events.append(spend | {"key": (tenant, idempotency_key), "call": call})
+        return answer | {"reservation_id": len(self.events) - 1}
+
+    def usage(self, reservation_id, status, **truth):
+        if reservation_id not in range(len(self.events)):
+            raise Rejected("NOT_FOUND")
+        event = self.events[reservation_id]
+        if not (duplicate := event["reported"]):
+            refund = dict.fromkeys(BUDGETS, 0)
+            event.update(refund if status == "USAGE_STATUS_NOT_SENT" else truth, reported=True)
+        return {"left": self.left(*event["counter"][1:])} | (
+            {"duplicate": True} if duplicate else {}
+        )
+
+    def limits_status(self):
+        keys = {
+            (token["tenant"], scope) for token in self.live_tokens() for scope in token["scopes"]
+        }
+        keys |= {e["counter"][1:] for e in self.events if e["counter"][0] == self.now // DAY}
+        return {"limits": [(*key, self.used(*key), self.left(*key)) for key in sorted(keys)]}
