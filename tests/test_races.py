@@ -1,0 +1,143 @@
+"""Budgets are exact, and retries safe, however many callers arrive at once."""
+
+import itertools
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+
+import pytest
+
+from authz.v1.check_pb2 import CheckRequest
+from tests.support.books import assert_books_balance
+from tests.support.doors import Connection, GrpcDoor, LibraryDoor
+from tests.support.programs import eventually
+from tests.support.servers import Server
+
+RACERS = 200
+CAPABILITY = "search:web"
+
+
+@pytest.fixture(
+    params=[(LibraryDoor, 1), (LibraryDoor, 4), (GrpcDoor, 2)],
+    ids=["one library", "four libraries", "two servers"],
+)
+def doors(request, tmp_path, db, clock):
+    """Authorities on one store. When there are several, only its locks stand between them."""
+    open_door, count = request.param
+    with ExitStack() as stack:
+        yield [
+            stack.enter_context(closing(open_door(tmp_path, db=db, clock=clock)))
+            for _ in range(count)
+        ]
+
+
+def new_spender(door, tenant="acme", **limit):
+    """The fields of a Check that spends a new token's budget."""
+    issued = door.call(
+        "issue_token", tenant=tenant, scopes=[CAPABILITY], limits={CAPABILITY: limit}
+    )
+    return {"capability": CAPABILITY, "token": issued["token"], "gateway": tenant}
+
+
+def race(doors, act):
+    """`act(door, number)` for every racer, each in a thread, all let go together."""
+    start = threading.Barrier(RACERS, timeout=30)
+
+    def run(door, number):
+        start.wait()
+        return act(door, number)
+
+    with ThreadPoolExecutor(RACERS) as pool:
+        return list(pool.map(run, itertools.cycle(doors), range(RACERS)))
+
+
+def race_to_check(doors, **fields):
+    return race(doors, lambda door, _: door.call("check", **fields))
+
+
+def used(door, tenant="acme"):
+    (row,) = door.call("limits_status", tenant=tenant)["limits"]
+    return row["requests_used"], row["units_used"], row["cost_usd_used"]
+
+
+def test_racers_on_a_limit_of_50_admit_exactly_50(doors):
+    # Each call costs 1 request, 3 units and 7 cents. The last two limits leave some change.
+    limits_for = {
+        "REQUEST": lambda calls: {"requests_day": calls},
+        "UNIT": lambda calls: {"units_day": calls * 3 + 2},
+        "COST": lambda calls: {"cost_usd_day": (calls * 7 + 6) / 100},
+    }
+    # With no earlier call, the racers also race to create the counter.
+    for budget, earlier_calls in itertools.product(limits_for, [0, 1]):
+        tenant, calls = f"{budget}-after-{earlier_calls}", 50 + earlier_calls
+        check = new_spender(doors[0], tenant, **limits_for[budget](calls))
+        check |= {"units": 3, "cost_usd": 0.07}
+        for _ in range(earlier_calls):
+            doors[0].call("check", **check)
+
+        answers = race_to_check(doors, **check)
+
+        assert Counter(answer["reason"] for answer in answers) == {
+            "REASON_ALLOWED": 50,
+            f"REASON_{budget}_BUDGET_EXHAUSTED": RACERS - 50,
+        }, tenant
+        assert len({answer["reservation_id"] for answer in answers if answer["allowed"]}) == 50
+        assert used(doors[-1], tenant) == (calls, calls * 3, calls * 7 / 100), tenant
+    assert_books_balance(doors[0])
+
+
+def test_racers_with_one_idempotency_key_are_charged_once(doors):
+    answers = race_to_check(doors, **new_spender(doors[0]), idempotency_key="once", units=3)
+
+    assert {answer["reason"] for answer in answers} == {"REASON_ALLOWED"}
+    assert sum(not answer.get("replayed") for answer in answers) == 1
+    assert used(doors[-1]) == (1, 3, 0)
+    assert assert_books_balance(doors[0]).keys() == {each["reservation_id"] for each in answers}
+
+
+def test_racing_reports_of_one_call_settle_it_once(doors):
+    reservation_id = doors[0].call("check", **new_spender(doors[0]), units=1000)["reservation_id"]
+
+    # Each racer reports its own number, so the books show whose report counted.
+    answers = race(
+        doors, lambda door, n: door.call("usage", reservation_id=reservation_id, units=n)
+    )
+
+    (winner,) = (number for number, answer in enumerate(answers) if not answer.get("duplicate"))
+    assert used(doors[-1]) == (1, winner, 0)
+    assert assert_books_balance(doors[0])[reservation_id]["units"] == winner
+
+
+def test_cancelled_calls_disturb_no_other(tmp_path, db, clock):
+    with (
+        Server(tmp_path, db=db, clock=clock) as server,
+        closing(Connection(server.address)) as door,
+    ):
+        patient, fickle = new_spender(door, "patient"), new_spender(door, "fickle")
+        send, kept, heard = door.method("check").future, [], []
+
+        def cancel_some_in_flight():
+            pairs = [
+                (
+                    send(CheckRequest(**patient), timeout=30),
+                    send(CheckRequest(**fickle), timeout=30),
+                )
+                for _ in range(RACERS // 2)
+            ]
+            for waited_for, abandoned in pairs:
+                kept.append(waited_for.result())
+                if not abandoned.cancel():
+                    heard.append(abandoned.result())
+            # A charge that nobody heard of shows that a call was cancelled inside the server.
+            return used(door, "fickle")[0] > len(heard)
+
+        eventually(cancel_some_in_flight)
+        kept.append(send(CheckRequest(**patient), timeout=30).result())
+
+        assert all(answer.allowed for answer in kept + heard)
+        assert used(door, "patient")[0] == len(kept)
+    assert "Traceback" not in server.log
+    # Only once the server has stopped is it certain that no cancelled call is still being charged.
+    with closing(LibraryDoor(tmp_path, db=db, clock=clock)) as door:
+        assert assert_books_balance(door).keys() >= {each.reservation_id for each in kept + heard}
