@@ -31,6 +31,7 @@ from authz.errors import (
 )
 from authz.paging import Page
 from authz.policy import Change, ChangeKind
+from authz.readiness import DegradedProvider, Readiness
 from authz.tenants.budgets import Limit
 from authz.tenants.reports import LimitStatus, UsageEvent, UsageRow
 from authz.tenants.tokens import IssuedToken, TokenInfo, TokenState
@@ -65,6 +66,7 @@ __all__ = [
     "ChangeKind",
     "CheckRequest",
     "Decision",
+    "DegradedProvider",
     "Denied",
     "FailedPrecondition",
     "InvalidArgument",
@@ -75,6 +77,7 @@ __all__ = [
     "Obligations",
     "Page",
     "PermissionRegistry",
+    "Readiness",
     "Reason",
     "Settlement",
     "Target",

@@ -19,6 +19,7 @@ from authz.loader import Files, Loader
 from authz.metering import Claim
 from authz.paging import Page
 from authz.policy import Change
+from authz.readiness import Readiness, assess
 from authz.store import Transaction, open_store
 from authz.store.writer import Writer
 from authz.tenants.reports import LimitStatus, UsageEvent, UsageRow
@@ -46,10 +47,12 @@ class Authority:
         tokens: FilePath | None = None,
         config: FilePath | None = None,
         clock: Callable[[], float] = time.time,
+        on_commit: Callable[[float], object] | None = None,
     ) -> None:
         """`db` is an SQLite file, or ":memory:" for one that is thrown away on closing.
 
         The `tokens` and `config` files are reloaded when they change. `clock` gives Unix time.
+        `on_commit` is told how many seconds each write transaction took.
         """
         files = Files(tokens, config)
         self._clock = clock
@@ -57,7 +60,7 @@ class Authority:
         self._request_id_prefix = f"req_{secrets.token_hex(6)}"
         self._store = open_store(db)
         self._loader = Loader(self._store, files, clock())
-        self._writer = Writer(self._store)
+        self._writer = Writer(self._store, on_commit)
         self._closing = threading.Event()
         self._upkeep = threading.Thread(target=self._keep_up, name="authz-upkeep", daemon=True)
         self._upkeep.start()
@@ -78,6 +81,16 @@ class Authority:
     def reload(self) -> None:
         """Pick up changed files now, rather than within two seconds."""
         self._loader.reload(self._clock())
+
+    def readiness(self) -> Readiness:
+        """Whether the store is usable and, apart from that, which providers are not."""
+        fault, open_circuits = self._writer.fault(), []
+        try:
+            if not fault:
+                open_circuits = self._store.open_circuits()
+        except Unavailable as error:
+            fault = str(error)
+        return assess(fault, self._loader.config, open_circuits, self._loader.files.refused())
 
     @takes(CheckRequest)
     def check(self, request: CheckRequest) -> Decision:
@@ -179,6 +192,8 @@ class Authority:
     def _view(self) -> View:
         if self._closing.is_set():
             raise Unavailable("the authority is closed")
+        if fault := self._writer.fault():
+            raise Unavailable(fault)
         return self._loader.fresh()
 
     def _decide(self, checks: Sequence[CheckRequest]) -> list[Decision]:
@@ -197,13 +212,13 @@ class Authority:
 
     def _change(self, request: requests.ChangeRequest, plan: Callable[[View], edits.Edit]) -> None:
         def work(transaction: Transaction) -> None:
-            transaction.lock_policy()
-            view = self._loader.fresh()
+            view = self._loader.caught_up(transaction.lock_policy())
             edit = plan(view)
             if edit.entries:
                 change = edit.as_change(request, view.revision + 1, self._clock())
                 transaction.put_policy(change, edit.entries)
 
+        self._view()  # fails at once if the store is unusable
         self._writer.run(work)
 
     def _describe_token(self, token_id: str) -> TokenInfo:

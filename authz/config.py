@@ -15,6 +15,8 @@ from authz.providers.ladders import Metered, Provider
 from authz.records import Record
 from authz.validation import read
 
+_UNCONFIGURED = Metered()
+
 
 class _AddedCapability(Record):
     description: Name
@@ -44,6 +46,9 @@ class Config(Record, dict=True):
     @cached_property
     def service_by_capability(self) -> dict[str, Service]:
         return {capability: self.services[name] for capability, name in self._claims()}
+
+    def serving(self, capability: str) -> Metered:
+        return self.metered.get(capability, _UNCONFIGURED)
 
     def _claims(self) -> Iterator[tuple[str, str]]:
         for name, service in self.services.items():

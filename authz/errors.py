@@ -81,6 +81,13 @@ class Unavailable(AuthzError):
     code = "UNAVAILABLE"
 
 
+class InternalError(AuthzError):
+    """A fault of our own. Its cause goes to the log alone."""
+
+    def __str__(self) -> str:
+        return "internal error; the server's log has the cause"
+
+
 def quoted(text: str) -> str:
     """Someone else's text, made short and inert enough to repeat in a message."""
     shown = text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."

@@ -20,10 +20,13 @@ class Files:
         self.tokens = None if tokens is None else WatchedFile(tokens, parse_tokens)
         self.config = None if config is None else WatchedFile(config, parse_config)
 
+    def refused(self) -> tuple[str, ...]:
+        return tuple(name for name, file in vars(self).items() if file and file.error)
+
 
 class Loader:
     def __init__(self, store: Store, files: Files, now: float) -> None:
-        self._store, self._files = store, files
+        self._store, self.files = store, files
         self._updating = threading.Lock()
         self._reloading = threading.Lock()
         self._view = View(files.config.contents if files.config else Config())
@@ -31,9 +34,16 @@ class Loader:
         if files.tokens:
             self._set_tokens(files.tokens.contents, now)
 
+    @property
+    def config(self) -> Config:
+        return self._view.config
+
     def fresh(self) -> View:
         """The view, with every change that was committed before this call began."""
-        view, revision = self._view, self._store.revision()
+        return self.caught_up(self._store.revision())
+
+    def caught_up(self, revision: int) -> View:
+        view = self._view
         if view.revision < revision:
             with self._updating:
                 if view.revision < revision:
@@ -41,7 +51,7 @@ class Loader:
         return view
 
     def reload(self, now: float) -> None:
-        tokens, config = self._files.tokens, self._files.config
+        tokens, config = self.files.tokens, self.files.config
         with self._reloading:
             if config and config.reload():
                 with self._updating:

@@ -11,14 +11,12 @@ from authz.decision import Decision, Denial, Reason
 from authz.errors import AlreadyExists, InvalidArgument, NotFound
 from authz.guards import browser
 from authz.ledger import Ledger
-from authz.providers.ladders import Metered, cost_of, is_enabled
+from authz.providers.ladders import cost_of, is_enabled
 from authz.stages import Case
 from authz.tenants.budgets import CEILING, Allowance, Spend, day_at
 from authz.tenants.tokens import Tenant, Token, digest_of
 from authz.tenants.usage import Event, Settlement, UsageRequest, UsageStatus, settled
 from authz.view import View
-
-_UNCONFIGURED = Metered()
 
 
 class Claim:
@@ -32,7 +30,7 @@ class Claim:
         self.allowance = tenant.allowance(request.capability, case.now)
         self.content_hash = sha256(request.content.encode()).hexdigest() if request.content else ""
 
-        metered = case.config.metered.get(request.capability, _UNCONFIGURED)
+        metered = case.config.serving(request.capability)
         self.rungs = metered.rungs(only=request.provider)
         self.units = metered.default_units if request.units is None else request.units
         self.cost_usd = request.cost_usd

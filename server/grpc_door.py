@@ -11,7 +11,7 @@ from grpc_status import rpc_status
 
 from authz import Authority, AuthzError, InvalidArgument
 from authz.brokers.manifest import MAX_MANIFEST_DEPTH
-from authz.errors import Problem
+from authz.errors import InternalError, Problem
 from authz.wire import REQUEST_ID_HEADER, RPCS, SERVICES, Rpc, fields_of, filled
 
 from .headers import add_tenant_headers, header_map
@@ -50,7 +50,7 @@ def _handler(rpc: Rpc, authority: Authority) -> "grpc.RpcMethodHandler[bytes, by
             abort(context, error)
         except Exception:
             log.exception("%s failed", rpc.name)
-            abort(context, AuthzError("internal error; the server's log has the cause"))
+            abort(context, InternalError())
 
     return grpc.unary_unary_rpc_method_handler(handle)
 

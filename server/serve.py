@@ -41,8 +41,6 @@ def serve(authority: Authority, listen: Address) -> None:
     grpc_door.add_services(server, authority)
     names = [service.full_name for service in SERVICES]
     health_service = health.HealthServicer()
-    for name in names:
-        health_service.set(name, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
     reflection.enable_server_reflection(
         [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
@@ -55,7 +53,13 @@ def serve(authority: Authority, listen: Address) -> None:
     log.warning("no caller keys: any program on this machine may do anything")
     log.info("serving gRPC on %s", listen._replace(port=port))
 
-    stopping.wait()
+    reported = None
+    while not stopping.is_set():
+        if (ready := bool(authority.readiness())) != reported:
+            reported, status = ready, health_pb2.HealthCheckResponse
+            for name in ("", *names):
+                health_service.set(name, status.SERVING if ready else status.NOT_SERVING)
+        stopping.wait(0.25)
     health_service.enter_graceful_shutdown()
     server.stop(_GRACE_SECONDS).wait()
     log.info("stopped")

@@ -15,6 +15,10 @@ class Session(Protocol):
         """Exclude other writers of these names until the transaction ends."""
 
 
+def revision_in(session: Session) -> int:
+    return session.run("select max(revision) from changes")[0][0] or 0
+
+
 class Engine(Protocol):
     """A database with the current schema. Whatever goes wrong in it is raised as Unavailable."""
 

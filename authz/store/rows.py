@@ -37,6 +37,7 @@ TOTALS = Table(
     "totals", ("tenant", "capability", "provider", "broker_id", "day"), Share._fields, True
 )
 CIRCUITS = Table("circuits", ("capability", "provider"), ("epoch", "failures", "open_until"))
+PROBES = Table("probes", ("id",), ("written",), True)
 
 
 def to_json(value: object) -> str:

@@ -80,6 +80,8 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
             open_until double precision,
             primary key (capability, provider)
         ) {clustered}""",
+        # Written to after a fault, to learn whether writing works again.
+        "create table probes (id bigint primary key, written bigint not null)",
     ),
 }
 

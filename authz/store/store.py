@@ -11,7 +11,7 @@ from authz.files import FilePath
 from authz.ledger import CircuitKey
 from authz.policy import KINDS, Change, Entry
 from authz.store import rows
-from authz.store.engine import Engine, Row
+from authz.store.engine import Engine, Row, revision_in
 from authz.store.sqlite import SqliteEngine
 from authz.store.transaction import Transaction
 from authz.tenants.budgets import Spend
@@ -36,7 +36,8 @@ class Store:
 
     def revision(self) -> int:
         """Counts the changes of policy. Usage does not move it."""
-        return self._read("select max(revision) from changes")[0][0] or 0
+        with self.engine.reading() as session:
+            return revision_in(session)
 
     def policy_since(self, revision: int) -> tuple[list[Entry], int]:
         """The entries changed since a revision, and the revision that they lead to."""

@@ -12,7 +12,7 @@ from authz.ledger import CircuitKey, CounterKey, Ledger
 from authz.policy import Change, Entry
 from authz.providers.breakers import Circuit
 from authz.store import rows
-from authz.store.engine import Session
+from authz.store.engine import Session, revision_in
 from authz.tenants.budgets import Spend
 from authz.tenants.usage import Event
 
@@ -21,8 +21,15 @@ class Transaction:
     def __init__(self, session: Session) -> None:
         self._session = session
 
-    def lock_policy(self) -> None:
+    def probe(self, *, write: bool) -> None:
+        if write:
+            rows.put(self._session, rows.PROBES, [(0, 1)])
+        self._revision()
+
+    def lock_policy(self) -> int:
+        """The policy's revision, which nobody else can now move."""
         self._session.lock(["policy"])
+        return self._revision()
 
     def lock_tenants(self, tenants: Iterable[str]) -> None:
         self._session.lock(f"tenant {tenant}" for tenant in tenants)
@@ -65,3 +72,6 @@ class Transaction:
         rows.put(session, rows.COUNTERS, (k + v for k, v in ledger.changed_counters.items()))
         rows.put(session, rows.TOTALS, (k + v for k, v in ledger.added_totals.items()))
         rows.put(session, rows.CIRCUITS, (k + astuple(v) for k, v in circuits))
+
+    def _revision(self) -> int:
+        return revision_in(self._session)

@@ -1,12 +1,17 @@
-"""Group commit: one thread writes, and whatever arrives during a sync shares the next one."""
+"""Group commit: one thread writes, and whatever arrives during a sync shares the next one.
+
+That thread is also the first to learn that the store is away, locked or full. When it has nothing
+to write it probes, which is how it notices with no traffic, and how service resumes.
+"""
 
 import logging
-import threading
-from collections import deque
 from collections.abc import Callable
+from math import inf
+from time import monotonic
 from typing import Any, TypeVar
 
-from authz.errors import AuthzError, Unavailable
+from authz.errors import Unavailable
+from authz.store.grouping import GroupQueue
 from authz.store.store import Store
 from authz.store.transaction import Transaction
 
@@ -16,48 +21,25 @@ Handler = Callable[[Transaction, list[Any]], list[Any]]
 
 log = logging.getLogger("authz")
 
-_PATIENCE_SECONDS = 3
-_LARGEST_GROUP = 2_000
-_LONGEST_QUEUE = 20_000
-
-
-class _Job:
-    __slots__ = ("done", "handler", "item", "outcome", "size")
-
-    def __init__(self, handler: Handler, item: object, size: int) -> None:
-        self.handler, self.item, self.size = handler, item, size
-        self.outcome: Any = None
-        # Releasing a lock cannot fail, so a caller that has gone away disturbs nobody.
-        self.done = threading.Lock()
-        self.done.acquire()
+_STALL_SECONDS = 2
 
 
 class Writer:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._queue: deque[_Job] = deque()
-        self._queued = 0
-        self._closed = False
-        self._changed = threading.Condition(threading.Lock())
-        self._thread = threading.Thread(target=self._run, name="authz-writer", daemon=True)
-        self._thread.start()
+    def __init__(self, store: Store, on_commit: Callable[[float], object] | None) -> None:
+        self._store, self._on_commit = store, on_commit
+        self._fault: str | None = None
+        self._stalls_at = inf
+        self._queue = GroupQueue("authz-writer", self._commit, when_idle=self._probe)
+
+    def fault(self) -> str | None:
+        """Why the store is unusable, if it is."""
+        if self._fault is None and monotonic() > self._stalls_at:
+            return "the store is not answering"
+        return self._fault
 
     def submit(self, handler: Handler, item: object, size: int = 1) -> Any:
         """Wait until the item is on disk. Neighbours with the same handler commit together."""
-        job = _Job(handler, item, size)
-        with self._changed:
-            if self._closed:
-                raise Unavailable("the authority is closed")
-            if self._queued + size > _LONGEST_QUEUE:
-                raise Unavailable("the authority is overloaded; retry shortly")
-            self._queue.append(job)
-            self._queued += size
-            self._changed.notify()
-        if not job.done.acquire(timeout=_PATIENCE_SECONDS):
-            raise self._abandon(job)
-        if isinstance(job.outcome, AuthzError):
-            raise job.outcome
-        return job.outcome
+        return self._queue.submit(handler, item, size)
 
     def run(self, work: Callable[[Transaction], Result]) -> Result:
         """Do one piece of work in a transaction of its own."""
@@ -65,46 +47,31 @@ class Writer:
         return result
 
     def close(self) -> None:
-        """Finish what is queued, and stop."""
-        with self._changed:
-            self._closed = True
-            self._changed.notify()
-        self._thread.join(_PATIENCE_SECONDS)
+        self._queue.close()
 
-    def _abandon(self, job: _Job) -> Unavailable:
-        with self._changed:
-            if job not in self._queue:
-                return Unavailable("the store did not answer in time; the write may yet land")
-            self._queue.remove(job)
-            self._queued -= job.size
-        return Unavailable("the store did not answer in time; nothing was written")
+    def _commit(self, handler: Handler, items: list[Any]) -> list[Any]:
+        began = monotonic()
+        outcomes = self._transact(lambda transaction: handler(transaction, items))
+        if self._on_commit:
+            self._on_commit(monotonic() - began)
+        return outcomes
 
-    def _run(self) -> None:
-        while group := self._next_group():
-            for job, outcome in zip(group, self._commit(group), strict=True):
-                job.outcome = outcome
-                job.done.release()
+    def _probe(self) -> None:
+        # Only a write shows that a full disk has room again, but a healthy store is left unworn.
+        self._transact(lambda transaction: transaction.probe(write=self._fault is not None))
+        if self._fault:
+            log.info("the store is usable again")
+            self._fault = None
 
-    def _next_group(self) -> list[_Job]:
-        with self._changed:
-            while not (self._queue or self._closed):
-                self._changed.wait()
-            group: list[_Job] = []
-            size = 0
-            while self._queue and size < _LARGEST_GROUP:
-                if group and self._queue[0].handler != group[0].handler:
-                    break
-                group.append(self._queue.popleft())
-                size += group[-1].size
-            self._queued -= size
-            return group
-
-    def _commit(self, group: list[_Job]) -> list[Any]:
+    def _transact(self, work: Callable[[Transaction], Result]) -> Result:
+        self._stalls_at = monotonic() + _STALL_SECONDS
         try:
             with self._store.transaction() as transaction:
-                return group[0].handler(transaction, [job.item for job in group])
-        except AuthzError as error:
-            return [error] * len(group)
-        except Exception:
-            log.exception("a write failed and was rolled back")
-            return [AuthzError("internal error; the server's log has the cause")] * len(group)
+                return work(transaction)
+        except Unavailable as error:
+            if self._fault != str(error):
+                log.error("%s: %s", error, error.__cause__)
+            self._fault = str(error)
+            raise
+        finally:
+            self._stalls_at = inf
