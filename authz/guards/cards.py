@@ -1,10 +1,11 @@
 """Card numbers in lower-case ASCII text: a card's layout, an issuer's prefix and length, and Luhn.
 
-Every pattern opens with a character that prose seldom holds and only then looks behind, which
-lets `re` skip ahead. Every repeat is bounded or possessive, so a scan is linear.
+Every pattern opens with a character and only then looks behind, which lets `re` skip ahead.
+Every repeat is bounded or possessive, so a scan is linear.
 """
 
 import re
+from binascii import unhexlify
 
 # The first four digits, from and to, and the lengths issued under them.
 _ISSUERS = (
@@ -20,70 +21,69 @@ _ISSUERS = (
     (4000, 4999, {13, 16, 19}),  # Visa
     (5000, 5099, {16, 17, 18, 19}),  # Maestro, Dankort, Elo, Verve
     (5100, 5599, {16}),  # Mastercard
-    (5600, 6999, {16, 17, 18, 19}),  # Maestro, Discover, UnionPay, RuPay
-    (6200, 6299, {14, 15}),  # UnionPay
+    (5600, 6199, {16, 17, 18, 19}),  # Maestro, Discover, RuPay
+    (6200, 6299, {14, 15, 16, 17, 18, 19}),  # UnionPay
+    (6300, 6999, {16, 17, 18, 19}),  # Maestro, Discover, RuPay
     (7050, 7059, {17}),  # BP fuel cards
     (8100, 8299, {16, 19}),  # UnionPay, RuPay
     (9792, 9792, {16}),  # Troy
 )
-_PREFIXES = {
-    length: {
-        p for low, high, lengths in _ISSUERS if length in lengths for p in range(low, high + 1)
-    }
-    for length in range(13, 20)
+_LENGTHS = {
+    b"%d" % prefix: lengths for low, high, lengths in _ISSUERS for prefix in range(low, high + 1)
 }
 
-_DIGITS = b"0123456789"
 _SEPARATORS = b" \t\r\n-.+"
-_ZEROED = bytes.maketrans(_DIGITS, b"0000000000")
-_DOUBLED = bytes.maketrans(_DIGITS, b"0246813579")
+_ZEROED = bytes.maketrans(b"123456789", b"000000000")
+# Read as hex, two digits make a byte. This is what each such pair adds to the Luhn sum.
+_LUHN_PAIRS = bytes(sum(divmod(2 * (pair >> 4), 10)) + (pair & 0xF) for pair in range(256))
 
 _NOT_CARDS = (
     # A UUID, from its first dash.
     re.compile(rb"-(?:[\da-f]{4}-){3}[\da-f]{12}\b"),
     # A phone number, which has at most 15 digits.
-    re.compile(rb"\+(?:\d{8,15}+|\d(?:[ .-]?\d){7,14}+(?![ .-]\d))(?!\d)"),
+    re.compile(rb"\+(?:\d{8,15}+|\d(?:[ .-]?\d){7,14}(?![ .-]\d))(?!\d)"),
     # A decimal, which has one point. A lone ".0" is an integer that passed through a float.
     re.compile(rb"\d(?<![\d.]\d)\d*+\.(?!0\b)\d++(?!\.\d)"),
 )
 
 # Only the first four digits are consumed, so that every group is tried as the start of a card.
+# A tilde is a separator, and a gap is up to three of them.
 _LAYOUT = re.compile(
     rb"""
-    ([1-9]\d{3}) (?<![a-z\d]\d{4})
+    ([1-9]\d\d\d) (?<![a-z\d]....)
     (?=
-        (   \d{9,15}+                           # plain
-          | ~? \d{4} ~? \d{4} ~? \d{4}          # 4-4-4-4, with any of its gaps left out
-          | ~ \d{4} (?: ~ \d{4} ~ \d{1,3}+      # 4-4-4-3 and shorter
-                      | ~ \d{5}                 # 4-4-5
-                      | \d ~ \d{6}              # 4-5-6
-                      | \d{2} ~ \d{4,5}+        # 4-6-4, 4-6-5
-                      | \d{4} ~ \d{5} )         # 4-8-5
-          | (?: [ -] \d{3} ){3}                 # 4-3-3-3, but not a port and an IP address
-          | \d ~ \d{9} ~ \d{3}                  # 5-9-3
-          | \d{2} ~ \d{13}                      # 6-13
+        (   ~{0,3} \d{4} ~{0,3} \d{4} ~{0,3} \d{4}    # 4-4-4-4, with any gap left out
+          | \d{9,15}                                  # plain
+          | ~{1,3} \d{4}
+            (?: ~{1,3} \d{4} ~{1,3} \d{1,3}           # 4-4-4-3 and shorter
+              | ~{1,3} \d{5}                          # 4-4-5
+              | \d ~{1,3} \d{6}                       # 4-5-6
+              | \d{2} ~{1,3} \d{4,5}                  # 4-6-4, 4-6-5
+              | \d{4} ~{1,3} \d{5} )                  # 4-8-5
+          | [ -] \d{3} [ -] \d{3} [ -] \d{3}          # 4-3-3-3, but not a port and an IP address
+          | \d ~{1,3} \d{9} ~{1,3} \d{3}              # 5-9-3
+          | \d{2} ~{1,3} \d{13}                       # 6-13
         ) (?![a-z\d])
-        ( (?<=\D\d{4}) ~ \d{1,3}+ (?![a-z\d]) )?    # a longer card's end, or a neighbour
+        ( ~ (?<=\D\d{4}.) ~{0,2} \d{1,3} \b | )       # the end of a longer card, or a neighbour
     )
-    """.replace(b"~", b"(?:[%s]{1,3}+)" % re.escape(_SEPARATORS)),
-    re.VERBOSE,
+    """.replace(b"~", b"[%b]" % re.escape(_SEPARATORS)),
+    re.VERBOSE | re.DOTALL,
 )
 
 
 def holds_card(text: bytes) -> bool:
-    if b"0" * 13 not in text.translate(_ZEROED, _SEPARATORS):
+    if b"0000000000000" not in text.translate(_ZEROED, _SEPARATORS):  # the shortest card
         return False
     for pattern in _NOT_CARDS:
         text = pattern.sub(b"|", text)
-    for head, rest, end in map(re.Match.groups, _LAYOUT.finditer(text)):
-        if _is_card(head + rest) or (end and _is_card(head + rest + end)):
+    for prefix, rest, end in map(re.Match.groups, _LAYOUT.finditer(text)):
+        if _is_card(prefix, rest) or (end and _is_card(prefix, rest + end)):
             return True
     return False
 
 
-def _is_card(number: bytes) -> bool:
-    digits = number.translate(None, _SEPARATORS)
-    if int(digits[:4]) not in _PREFIXES[len(digits)]:
+def _is_card(prefix: bytes, rest: bytes) -> bool:
+    digits = prefix + rest.translate(None, _SEPARATORS)
+    if len(digits) not in _LENGTHS.get(prefix, ()):
         return False
-    luhn = digits[::-2] + digits[-2::-2].translate(_DOUBLED)
-    return (sum(luhn) - ord("0") * len(luhn)) % 10 == 0
+    return sum(unhexlify(digits.zfill(20)).translate(_LUHN_PAIRS)) % 10 == 0

@@ -10,12 +10,13 @@ _JSON_CHARACTER = re.compile(r"\\\\?u([0-9a-fA-F]{4})")
 # A plus that follows a word is a form's space. Any other may open a phone number.
 _FORM_SPACE = re.compile(r"\+(?<=[\w.-]\+)", re.ASCII)
 # The percent sign in LIKE '%4242…' is no escape.
-_PERCENT = re.compile(r"%(?![345][0-9]{14})[0-9a-fA-F]{2}(?:%[0-9a-fA-F]{2})*+")
+_PERCENT = re.compile(r"%(?![345][0-9]{14})[0-9a-fA-F]{2}(?:%[0-9a-fA-F]{2})*")
 
 # NFKC would do much of this, but takes quadratic time over a run of combining marks.
 _TO_ASCII = {
     **{chr(0xFEE0 + code): chr(code) for code in range(0x21, 0x7F)},  # full-width
-    **{chr(zero + n): str(n) for zero in (0x660, 0x6F0, 0x966) for n in range(10)},  # other digits
+    # Arabic, Persian and Devanagari digits
+    **{chr(zero + n): str(n) for zero in (0x660, 0x6F0, 0x966) for n in range(10)},
     **dict.fromkeys("\u00a0\u2002\u2003\u2007\u2008\u2009\u200a\u202f\u3000", " "),
     **dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212\u30fc", "-"),
     **dict.fromkeys("\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff", ""),  # invisible
@@ -27,12 +28,11 @@ _CV = rb"cv(?:(?<![a-z\d]cv)|(?<=cardcv))"
 _CVV = re.compile(_CV + rb"(?:v2?|c2|v\d{3,4})(?:code|number)?(?![a-z\d])")
 # These also name firms and one-time passwords, so they count only beside a code.
 _NAME = rb"(?:%bc|security[ _-]?code)" % _CV
-_FILLER = rb"(?:[\W_]{0,4}+(?:is|was|the|my|code|number|no)){0,3}+"
-_NAME_THEN_CODE = re.compile(
-    _NAME + _FILLER + rb"[\W_]{0,12}+\d{3,4}+(?![a-z]|[.,:/-]?\d{1,2}\b|\d)"
-)
+_FILLER = rb"(?:[\W_]{0,4}+(?:is|was|the|my|code|number|no)){0,3}"
+_CODE = rb"\d{3,4}+(?![a-z\d]|[.-]\d\d\b)"  # not the start of a price or a date
+_NAME_THEN_CODE = re.compile(rb"%b%b[\W_]{0,12}+%b" % (_NAME, _FILLER, _CODE))
 _CODE_THEN_NAME = re.compile(
-    rb"\d(?<![a-z\d.]\d)\d{2,3}+" + _FILLER + rb"[ (-]{1,3}+" + _NAME + rb"(?![a-z\d])"
+    rb"\d(?<![a-z\d.]\d)\d{2,3}+[ (-]{1,3}+(?:is )?(?:the |my )?%b(?![a-z\d])" % _NAME
 )
 
 

@@ -1,0 +1,83 @@
+"""What the payment guard refuses wrongly, and what it costs: python -m benchmarks.payment_scan"""
+
+import base64
+import platform
+import time
+import timeit
+from collections.abc import Callable
+from functools import partial
+from random import Random
+
+from authz.guards.payment import judge
+from benchmarks.ordinary_traffic import LOOKALIKES, lines
+
+MIB = 1 << 20
+ENGLISH = "The committee met on 3 May to review its security budget, and agreed to spend 12% less. "
+URL = "https://example.com/search?q=weather+in+S%C3%A3o+Paulo&page=2"
+
+
+def repeated(unit: str) -> Callable[[int], str]:
+    return lambda size: unit * (size // len(unit.encode()))
+
+
+def traffic(size: int) -> str:
+    passing = (line for line in lines(size // 40) if not judge(line))
+    return ";\n".join(passing)[:size]
+
+
+# None may be refused, since a refusal ends the scan early.
+INPUTS = {
+    "English prose": repeated(ENGLISH),
+    "French prose": repeated("L\u2019été dernier, le comité a décidé\u00a0: 12 de moins. "),
+    "Russian prose": repeated("Комитет собрался 3 мая, чтобы обсудить бюджет. "),
+    "Chinese prose": repeated("委员会于5月3日开会审查预算\uff0c并同意减少开支。"),
+    "ordinary traffic": traffic,
+    "one run of digits": repeated("4"),
+    "digits and separators": repeated("4 1-2.3 45 678-"),
+    "near misses in fours": repeated("4111 "),
+    "near misses, no-break spaces": repeated("4111\u00a0"),
+    "near misses, form-encoded": repeated("4111+"),
+    "near misses, percent-encoded": repeated("4111%20"),
+    "full-width digits": repeated("\uff14"),
+    "escapes of escapes": repeated("%2525"),
+    "CVC without a code": repeated("cvc is the "),
+}
+
+
+def seconds(content: str, *urls: str, number: int = 1) -> float:
+    """The CPU time of one call."""
+    call = partial(judge, content, *urls)
+    return timeit.timeit(call, timer=time.process_time, number=number) / number
+
+
+def main() -> None:
+    print(f"Python {platform.python_version()} on {platform.machine()}\n\nRefused")
+    samples = {"ordinary traffic": list(lines(100_000))}
+    for name, make in LOOKALIKES.items():
+        samples[name] = list(lines(10_000, kinds={name: make}, most=1))
+    samples["100 KiB of base64"] = [
+        base64.b64encode(Random(seed).randbytes(75 * 1024)).decode() for seed in range(1000)
+    ]
+    for name, sample in samples.items():
+        refused = sum(judge(text) is not None for text in sample)
+        print(f"  {name:34}{refused:5} of {len(sample):7,}{refused / len(sample):9.3%}")
+
+    print(f"\n{'CPU time':36}{'1 MiB':>8}{'a tenth':>10}{'ratio':>7}")
+    for name, build in INPUTS.items():
+        large, small = build(MIB), build(MIB // 10)
+        assert not judge(large)
+        # In turns, and for as long each, so that a busy machine slows both alike.
+        runs = [(seconds(large), seconds(small, number=10)) for _ in range(5)]
+        whole, tenth = map(min, zip(*runs, strict=True))
+        print(f"  {name:34}{whole * 1e3:5.0f} ms{tenth * 1e3:7.1f} ms{whole / tenth:7.1f}")
+    for name, arguments in {
+        "a short question": ("What is the weather in Lisbon?",),
+        "a short URL": ("", "https://example.com/docs/2", "https://example.com/docs/2"),
+        "a short URL with escapes": ("", URL, URL),
+    }.items():
+        best = min(seconds(*arguments, number=10_000) for _ in range(5))
+        print(f"  {name:34}{best * 1e6:5.1f} µs")
+
+
+if __name__ == "__main__":
+    main()
