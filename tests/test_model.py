@@ -23,6 +23,7 @@ CLUSTERS = ["", "", "", "default", "staging"]
 TENANTS = ["acme", "acme", "globex"]
 SCOPES = ["search:web", "search:web", "voice:call", "network"]
 REQUESTABLE = sorted({*CATALOG, *SCOPES})
+UNASKED = sorted(rules.DEFAULTS | rules.covered(CATALOG))  # held by default, or through a cover
 ROLE_NAMES = ["task.approve", "message.post", "message", "room.read"]
 ROLES = ["owner", "room.owner", "admin", "guest", "approver", "stranger"]
 ROLE_DEFS = {
@@ -75,7 +76,7 @@ class Author(random.Random):
     def names_for(self, place):
         broker = self.model.broker(**place)
         if broker and broker.requested and self.chance(0.7):
-            return sorted(broker.requested | rules.covered(broker.requested) | broker.refused)
+            return sorted(broker.requested | broker.asked | broker.given_up | broker.refused)
         return REQUESTABLE + ROLE_NAMES
 
     def register(self):
@@ -85,7 +86,7 @@ class Author(random.Random):
             manifest = {"capabilities": self.some([*REQUESTABLE, "guild", "search:web"], 4)}
         manifest |= self.maybe(
             capabilities_required=[[], ["rooms.write"], ["search:web"]] * 4 + [["netwrok"]],
-            permissions=[{}, {self.choice(REQUESTABLE): self.chance(0.5)}],
+            permissions=[{self.choice(REQUESTABLE): True}, {self.choice(UNASKED): False}],
             role_defs=[{role: ROLE_DEFS[role] for role in self.some(ROLE_DEFS, 3)}],
         )
         return "register", {**self.place(), "manifest": manifest}

@@ -8,13 +8,14 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from authz.v1.check_pb2 import CheckRequest
+from authz.v1.check_pb2 import BatchCheckRequest, CheckRequest
 from tests.support.books import assert_books_balance
 from tests.support.doors import Connection, GrpcDoor, LibraryDoor
 from tests.support.programs import eventually
 from tests.support.servers import Server
 
 RACERS = 200
+BATCH = 100
 CAPABILITY = "search:web"
 
 
@@ -110,30 +111,29 @@ def test_racing_reports_of_one_call_settle_it_once(doors):
 
 
 def test_cancelled_calls_disturb_no_other(tmp_path, db, clock):
-    with (
-        Server(tmp_path, db=db, clock=clock) as server,
-        closing(Connection(server.address)) as door,
-    ):
-        patient, fickle = new_spender(door, "patient"), new_spender(door, "fickle")
-        send, kept, heard = door.method("check").future, [], []
+    server = Server(tmp_path, db=db, clock=clock)
+    with server, closing(Connection(server.address)) as door:
+        patient = CheckRequest(**new_spender(door, "patient"))
+        # Batches take long enough to be cancelled while the server is at work on them.
+        fickle = BatchCheckRequest(checks=[new_spender(door, "fickle")] * BATCH)
+        check, batch_check = door.method("check").future, door.method("batch_check").future
+        kept, heard = [], []
 
-        def cancel_some_in_flight():
-            pairs = [
-                (
-                    send(CheckRequest(**patient), timeout=30),
-                    send(CheckRequest(**fickle), timeout=30),
-                )
-                for _ in range(RACERS // 2)
-            ]
-            for waited_for, abandoned in pairs:
-                kept.append(waited_for.result())
-                if not abandoned.cancel():
-                    heard.append(abandoned.result())
-            # A charge that nobody heard of shows that a call was cancelled inside the server.
-            return used(door, "fickle")[0] > len(heard)
+        def cancel_calls_in_flight():
+            waited_for, abandoned = [], []
+            for _ in range(20):
+                waited_for.append(check(patient, timeout=30))
+                abandoned.append(batch_check(fickle, timeout=30))
+            waited_for[2].result()
+            for call in abandoned:
+                if not call.cancel():
+                    heard.extend(call.result().results)
+            kept.extend(call.result() for call in waited_for)
+            # Go on until the server has charged for several calls whose answers nobody heard.
+            return used(door, "fickle")[0] >= len(heard) + 20 * BATCH
 
-        eventually(cancel_some_in_flight)
-        kept.append(send(CheckRequest(**patient), timeout=30).result())
+        eventually(cancel_calls_in_flight)
+        kept.append(check(patient, timeout=30).result())
 
         assert all(answer.allowed for answer in kept + heard)
         assert used(door, "patient")[0] == len(kept)
@@ -141,3 +141,4 @@ def test_cancelled_calls_disturb_no_other(tmp_path, db, clock):
     # Only once the server has stopped is it certain that no cancelled call is still being charged.
     with closing(LibraryDoor(tmp_path, db=db, clock=clock)) as door:
         assert assert_books_balance(door).keys() >= {each.reservation_id for each in kept + heard}
+        assert used(door, "fickle")[0] % BATCH == 0
