@@ -25,10 +25,13 @@ from authz.errors import (
     AlreadyExists,
     AuthzError,
     FailedPrecondition,
+    Forbidden,
     InvalidArgument,
     NotFound,
+    Unauthenticated,
     Unavailable,
 )
+from authz.explanation import Explanation, Stage, StageOutcome
 from authz.paging import Page
 from authz.policy import Change, ChangeKind
 from authz.readiness import DegradedProvider, Readiness
@@ -68,7 +71,9 @@ __all__ = [
     "Decision",
     "DegradedProvider",
     "Denied",
+    "Explanation",
     "FailedPrecondition",
+    "Forbidden",
     "InvalidArgument",
     "IssuedToken",
     "Limit",
@@ -80,9 +85,12 @@ __all__ = [
     "Readiness",
     "Reason",
     "Settlement",
+    "Stage",
+    "StageOutcome",
     "Target",
     "TokenInfo",
     "TokenState",
+    "Unauthenticated",
     "Unavailable",
     "UsageEvent",
     "UsageRow",

@@ -8,13 +8,16 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Self
 
-from authz import bookkeeping, edits, listings, requests, stages
+from authz import bookkeeping, edits, explainer, listings, requests, stages
 from authz.brokers.catalog import Capability
 from authz.brokers.manifest import read_manifest
 from authz.brokers.prompt import Broker, describe
-from authz.decision import CheckRequest, Decision
-from authz.errors import Unavailable
+from authz.decision import CheckRequest, Decision, Denial
+from authz.errors import Unauthenticated, Unavailable
+from authz.explanation import Explanation
 from authz.files import FilePath
+from authz.headers import request_ids
+from authz.ledger import Ledger
 from authz.loader import Files, Loader
 from authz.metering import Claim
 from authz.paging import Page
@@ -36,7 +39,7 @@ _UPKEEP_SECONDS = 0.5
 class Authority:
     """The whole product, as a library. It is safe to share between threads.
 
-    Each method is an RPC of the same name, and takes that RPC's fields as keyword arguments. A
+    Each RPC is a method of the same name, and takes that RPC's fields as keyword arguments. A
     denial is a falsy Decision; anything else that is not a yes raises an AuthzError.
     """
 
@@ -57,7 +60,7 @@ class Authority:
         files = Files(tokens, config)
         self._clock = clock
         self._sequence = count()
-        self._request_id_prefix = f"req_{secrets.token_hex(6)}"
+        self._request_ids = request_ids()
         self._store = open_store(db)
         self._loader = Loader(self._store, files, clock())
         self._writer = Writer(self._store, on_commit)
@@ -92,6 +95,19 @@ class Authority:
             fault = str(error)
         return assess(fault, self._loader.config, open_circuits, self._loader.files.refused())
 
+    @takes(requests.TenantOfRequest)
+    def tenant_of(self, request: requests.TenantOfRequest) -> str:
+        """Whose working token and gateway these are. Raises Unauthenticated if nobody's."""
+        digest = digest_of(request.token or "")
+        bearer = stages.authenticate(self._view(), digest, request.gateway, self._clock())
+        if isinstance(bearer, Denial):
+            raise Unauthenticated(bearer.message)
+        return bearer[0].name
+
+    def guards_target(self, capability: str) -> bool:
+        """Whether a Check of this capability has its `target` judged."""
+        return self._loader.config.guards_target(capability)
+
     @takes(CheckRequest)
     def check(self, request: CheckRequest) -> Decision:
         """Decide one request. With a token, an allow is charged and on disk when it returns."""
@@ -101,6 +117,15 @@ class Authority:
     def batch_check(self, request: requests.BatchCheckRequest) -> list[Decision]:
         """Decide several requests in order. If one is malformed, none is charged."""
         return self._decide(request.checks)
+
+    @takes(requests.ExplainRequest)
+    def explain(self, request: requests.ExplainRequest) -> Explanation:
+        """Show every stage of a Check, by the token's id. Charges nothing."""
+
+        def load(claim: Claim) -> Ledger:
+            return self._writer.run(lambda transaction: bookkeeping.load(transaction, [claim], []))
+
+        return explainer.explain(request, self._view(), self._clock(), load)
 
     @takes(UsageRequest)
     def usage(self, request: UsageRequest) -> Settlement:
@@ -200,12 +225,11 @@ class Authority:
         view, now = self._view(), self._clock()
         decisions, claims = [], []
         for request in checks:
-            sequence = next(self._sequence)
-            request_id = request.request_id or f"{self._request_id_prefix}{sequence:08x}"
-            case = stages.Case(request, request_id, view, now)
+            case = stages.Case(request, request.request_id or next(self._request_ids), view, now)
             decision = stages.judge(case)
             if decision is None and case.bearer:
-                claims.append(Claim(case, *case.bearer, new_reservation_id(now, sequence)))
+                reservation_id = new_reservation_id(now, next(self._sequence))
+                claims.append(Claim(case, *case.bearer, reservation_id))
             decisions.append(decision)
         charged = iter(self._writer.submit(bookkeeping.post, claims, len(claims)) if claims else ())
         return [next(charged) if decision is None else decision for decision in decisions]

@@ -24,7 +24,7 @@ def post(transaction: Transaction, items: list[list[Claim] | Report]) -> list[An
     """For each item, its decisions, its settlement or its error."""
     claims = [claim for item in items if isinstance(item, list) for claim in item]
     reports = [item for item in items if isinstance(item, Report)]
-    ledger = _load(transaction, claims, reports)
+    ledger = load(transaction, claims, reports)
     outcomes: list[Any] = []
     for item in items:
         try:
@@ -38,7 +38,7 @@ def post(transaction: Transaction, items: list[list[Claim] | Report]) -> list[An
     return outcomes
 
 
-def _load(transaction: Transaction, claims: Sequence[Claim], reports: Sequence[Report]) -> Ledger:
+def load(transaction: Transaction, claims: Sequence[Claim], reports: Sequence[Report]) -> Ledger:
     # An event names the tenant to lock, and may be settled elsewhere before the lock is ours.
     unlocked = transaction.events({report.request.reservation_id for report in reports})
     tenants = {claim.token.tenant for claim in claims} | {event.tenant for event in unlocked}

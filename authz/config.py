@@ -47,6 +47,9 @@ class Config(Record, dict=True):
     def service_by_capability(self) -> dict[str, Service]:
         return {capability: self.services[name] for capability, name in self._claims()}
 
+    def guards_target(self, capability: str) -> bool:
+        return capability in self.service_by_capability or capability.startswith(targets.PREFIXES)
+
     def serving(self, capability: str) -> Metered:
         return self.metered.get(capability, _UNCONFIGURED)
 

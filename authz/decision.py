@@ -48,6 +48,8 @@ class Reason(StrEnum):
     UNIT_BUDGET_EXHAUSTED = "REASON_UNIT_BUDGET_EXHAUSTED"
     COST_BUDGET_EXHAUSTED = "REASON_COST_BUDGET_EXHAUSTED"
     ALREADY_SETTLED = "REASON_ALREADY_SETTLED"
+    ROUTE_UNMAPPED = "REASON_ROUTE_UNMAPPED"
+    BODY_UNREADABLE = "REASON_BODY_UNREADABLE"
 
 
 class BrowserOwner(Record, kw_only=True):
@@ -72,12 +74,13 @@ class Target(Record, kw_only=True):
         return "Target(...)"  # URLs carry secrets, and reprs reach logs
 
 
-class CheckRequest(Record, kw_only=True):
+class Question(Record, kw_only=True):
+    """All of a Check but its token."""
+
     capability: CapabilityName
     broker_id: Name | None = None
     role: Name | None = None
     cluster: OptionalName = None
-    token: Credential | None = None
     gateway: Credential | None = None
     request_id: OptionalName = None
     idempotency_key: OptionalName = None
@@ -88,13 +91,18 @@ class CheckRequest(Record, kw_only=True):
     browser: Browser | None = None
     target: Target | None = None
     provider: OptionalName = None
+    path: Url = ""
 
     def __post_init__(self) -> None:
         if self.role is not None and self.broker_id is None:
             raise InvalidArgument.at("role", "needs a broker_id, since roles belong to brokers")
 
     def __repr__(self) -> str:
-        return f"CheckRequest(capability={self.capability!r}, ...)"
+        return f"{type(self).__name__}(capability={self.capability!r}, ...)"
+
+
+class CheckRequest(Question, kw_only=True):
+    token: Credential | None = None
 
 
 class Budget(Record):
@@ -121,6 +129,9 @@ class Denial(NamedTuple):
 
     reason: Reason
     message: str
+
+    def as_decision(self, request_id: str, tenant: str | None = None) -> "Decision":
+        return Decision(False, self.reason, self.message, request_id, tenant)
 
 
 class Decision(Record):

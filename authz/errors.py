@@ -75,6 +75,18 @@ class FailedPrecondition(AuthzError):
     code = "FAILED_PRECONDITION"
 
 
+class Unauthenticated(AuthzError):
+    """The caller's key, or a tenant's own token, is missing or does not work."""
+
+    code = "UNAUTHENTICATED"
+
+
+class Forbidden(AuthzError):
+    """The caller's key works, and its role does not allow this."""
+
+    code = "PERMISSION_DENIED"
+
+
 class Unavailable(AuthzError):
     """The authority or its store cannot answer now. Retrying is worthwhile."""
 

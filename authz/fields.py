@@ -56,12 +56,18 @@ def pattern(value: object) -> str:
     text = name(value)
     if " " in text or not text.isprintable():
         raise ValueError("must not hold spaces or invisible characters")
+    if "[" in text and not text.isascii():  # a range over all of Unicode is slow to compile
+        raise ValueError("must be ASCII, since it has a [...] class")
     return text
+
+
+def has_wildcard(text: str) -> bool:
+    return "*" in text or "?" in text or "[" in text
 
 
 def capability(value: object) -> str:
     text = pattern(value)
-    if "*" in text or "?" in text or "[" in text:
+    if has_wildcard(text):
         raise ValueError("must be an exact name, without wildcards")
     if text[0] == ":" or text[-1] == ":":
         raise ValueError("must have a name on both sides of its colon")

@@ -18,12 +18,16 @@ FilePath = str | PathLike[str]
 log = logging.getLogger("authz")
 
 
+class _Unreadable(InvalidArgument):
+    """The fault may lie with the moment, such as a lack of descriptors, and not with the file."""
+
+
 def load(path: FilePath, parse: Callable[[bytes], T]) -> T:
     """Parse a file. Whatever is wrong with it becomes an InvalidArgument that names it."""
     try:
         return parse(Path(path).read_bytes())
     except OSError as error:
-        problems = [Problem((), f"cannot be read: {error.strerror}")]
+        raise _Unreadable([Problem((), f"cannot be read: {error.strerror}")], str(path)) from None
     except UnicodeError:
         problems = [Problem((), "is not UTF-8 text; save it as UTF-8")]
     except RecursionError:
@@ -119,14 +123,15 @@ class WatchedFile(Generic[T]):
     def reload(self) -> bool:
         """Read the file again if it has changed, and say whether there are new contents."""
         signature = self._current_signature()
-        if signature == self._signature:
+        if signature == self._signature and not isinstance(self.error, _Unreadable):
             return False
         self._signature = signature
         try:
             self.contents, self.error = load(self._path, self._parse), None
         except InvalidArgument as error:
+            if str(error) != str(self.error):
+                log.error("%s (the last good version stays in force)", error)
             self.error = error
-            log.error("%s (the last good version stays in force)", error)
             return False
         log.info("reloaded %s", self._path)
         return True

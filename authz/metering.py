@@ -12,7 +12,7 @@ from authz.errors import AlreadyExists, InvalidArgument, NotFound
 from authz.guards import browser
 from authz.ledger import Ledger
 from authz.providers.ladders import cost_of, is_enabled
-from authz.stages import Case
+from authz.stages import SKIPPED, Case, Outcome
 from authz.tenants.budgets import CEILING, Allowance, Spend, day_at
 from authz.tenants.tokens import Tenant, Token, digest_of
 from authz.tenants.usage import Event, Settlement, UsageRequest, UsageStatus, settled
@@ -46,23 +46,32 @@ class Claim:
             self.key_hash = digest_of(request.idempotency_key)[:32]
             self.fingerprint = self._fingerprint()
 
+    def estimate(self, providers: tuple[str, ...]) -> Spend:
+        if self.free:
+            return Spend()
+        price = self.case.config.providers.get(providers[0]) if providers else None
+        return Spend(1, self.units, cost_of(self.cost_usd, price, self.units, otherwise=0))
+
     def _fingerprint(self) -> str:
         request = self.case.request
         cluster = request.cluster or DEFAULT_CLUSTER
         who = request.capability, request.broker_id, cluster, request.role, request.provider
-        return digest_of("\n".join(map(ascii, (*who, request.units, self.cost_usd, self.free))))[
-            :32
-        ]
+        # What was asked, and not what it was clamped to: a cap may change between two tries.
+        asked = request.browser.max_session_cost_usd if request.browser else None
+        what = request.units, request.cost_usd, asked, self.free
+        return digest_of("\n".join(map(ascii, who + what)))[:32]
 
 
 def reserve(claims: Sequence[Claim], ledger: Ledger) -> list[Decision]:
     """Decide each claim in order. A misused idempotency key fails them all, before any charge."""
-    fingerprints: dict[tuple[str, str], str | None] = {}
+    firsts: dict[tuple[str, str], Claim] = {}
     for claim in claims:
         if claim.key_hash:
             key = claim.token.tenant, claim.key_hash
-            first = ledger.events_by_key.get(key) or claim
-            if fingerprints.setdefault(key, first.fingerprint) != claim.fingerprint:
+            first = ledger.events_by_key.get(key) or firsts.get(key, claim)
+            if not claim.case.request.dry_run:
+                firsts.setdefault(key, claim)
+            if first.fingerprint != claim.fingerprint:
                 raise AlreadyExists(
                     "idempotency_key was used with another capability, broker, cluster, role, "
                     "provider or estimate; give each call a key of its own"
@@ -75,16 +84,13 @@ def _decide(claim: Claim, ledger: Ledger) -> Decision:
     if claim.key_hash and (first := ledger.events_by_key.get((claim.token.tenant, claim.key_hash))):
         return _replay(claim, first, ledger)
 
-    providers = _usable_providers(claim, ledger)
-    if claim.rungs is not None and not providers:
-        return case.denied(_no_provider(claim, ledger))
+    providers = usable_providers(claim, ledger)
+    if denial := provider_stage(claim, providers, ledger):
+        return case.denied(denial)
 
-    used, estimate = ledger.counters[claim.counter_key], Spend()
-    if not claim.free:
-        price = case.config.providers.get(providers[0]) if providers else None
-        estimate = Spend(1, claim.units, cost_of(claim.cost_usd, price, claim.units, otherwise=0))
-        if denial := claim.allowance.judge(used, estimate, request.capability, claim.day):
-            return replace(case.denied(denial), budget=claim.allowance.remaining(used, claim.day))
+    used, estimate = ledger.counters[claim.counter_key], claim.estimate(providers)
+    if denial := budget_stage(claim, estimate, ledger):
+        return replace(case.denied(denial), budget=claim.allowance.remaining(used, claim.day))
 
     if request.dry_run:
         return _allowed(claim, None, used.plus(estimate), providers)
@@ -101,7 +107,7 @@ def _replay(claim: Claim, first: Event, ledger: Ledger) -> Decision:
     return replace(decision, replayed=True)
 
 
-def _usable_providers(claim: Claim, ledger: Ledger) -> tuple[str, ...]:
+def usable_providers(claim: Claim, ledger: Ledger) -> tuple[str, ...]:
     case = claim.case
     return tuple(
         provider
@@ -111,7 +117,11 @@ def _usable_providers(claim: Claim, ledger: Ledger) -> tuple[str, ...]:
     )
 
 
-def _no_provider(claim: Claim, ledger: Ledger) -> Denial:
+def provider_stage(claim: Claim, usable: tuple[str, ...], ledger: Ledger) -> Outcome:
+    if claim.rungs is None:
+        return SKIPPED
+    if usable:
+        return None
     case, request = claim.case, claim.case.request
     causes = [
         f"{provider} is failing and will be tried again in {until - case.now:.0f} s"
@@ -122,6 +132,13 @@ def _no_provider(claim: Claim, ledger: Ledger) -> Denial:
     ]
     cause = ", ".join(causes) or f"{request.provider} is not on its ladder"
     return Denial(Reason.NO_PROVIDER, f"no provider can serve {request.capability}: {cause}")
+
+
+def budget_stage(claim: Claim, estimate: Spend, ledger: Ledger) -> Outcome:
+    if claim.free:
+        return None
+    used = ledger.counters[claim.counter_key]
+    return claim.allowance.judge(used, estimate, claim.case.request.capability, claim.day)
 
 
 def _offer(claim: Claim, providers: tuple[str, ...], ledger: Ledger) -> tuple[tuple[str, int], ...]:

@@ -3,11 +3,12 @@
 from typing import Annotated
 
 from authz.brokers.manifest import ManifestDocument
-from authz.decision import BrowserOwner, CheckRequest
+from authz.decision import BrowserOwner, CheckRequest, Question
 from authz.fields import (
     MAX_LIST,
     CapabilityName,
     Count,
+    Credential,
     Moment,
     Name,
     OptionalDay,
@@ -28,6 +29,15 @@ Capabilities = Annotated[tuple[CapabilityName, ...], at_most(MAX_LIST)]
 
 class BatchCheckRequest(Record, kw_only=True):
     checks: Annotated[tuple[CheckRequest, ...], at_most(MAX_BATCH)] = ()
+
+
+class ExplainRequest(Question, kw_only=True):
+    token_id: Name | None = None
+
+
+class TenantOfRequest(Record, kw_only=True):
+    token: Credential | None = None
+    gateway: Credential | None = None
 
 
 class ChangeRequest(Record, kw_only=True):

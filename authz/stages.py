@@ -34,8 +34,7 @@ class Case:
         self.digest = digest_of(request.token) if request.token else None
 
     def denied(self, denial: Denial) -> Decision:
-        tenant = self.bearer[0].name if self.bearer else None
-        return Decision(False, denial.reason, denial.message, self.request_id, tenant)
+        return denial.as_decision(self.request_id, self.bearer[0].name if self.bearer else None)
 
     def allowed(self) -> Decision:
         """The allow of a request that has no token, and so nothing to charge."""
@@ -60,14 +59,20 @@ def token_stage(case: Case) -> Outcome:
         if named or request.broker_id is None or is_metered(request.capability):
             return Denial(Reason.TOKEN_MISSING, _token_missing(request))
         return SKIPPED
-    bearer = case.view.find_token(case.digest)
+    bearer = authenticate(case.view, case.digest, request.gateway, case.now)
+    if isinstance(bearer, Denial):
+        return bearer
+    case.bearer = bearer
+    return bearer[1].judge_scope(request.capability)
+
+
+def authenticate(
+    view: View, digest: str, gateway: str | None, now: float
+) -> Denial | tuple[Tenant, Token]:
+    bearer = view.find_token(digest)
     if bearer is None:
         return Denial(Reason.TOKEN_UNKNOWN, "the token is not known; check it, or issue a new one")
-    token = bearer[1]
-    if denial := token.judge_bearer(request.gateway, case.now):
-        return denial
-    case.bearer = bearer
-    return token.judge_scope(request.capability)
+    return bearer[1].judge_bearer(gateway, now) or bearer
 
 
 def _token_missing(request: CheckRequest) -> str:
@@ -109,9 +114,9 @@ def browser_stage(case: Case) -> Outcome:
 
 def target_stage(case: Case) -> Outcome:
     request = case.request
-    service = case.config.service_by_capability.get(request.capability)
-    if not (service or request.target or request.capability.startswith(targets.PREFIXES)):
+    if not (request.target or case.config.guards_target(request.capability)):
         return SKIPPED
+    service = case.config.service_by_capability.get(request.capability)
     target = request.target or Target()
     verdict = targets.judge(target, request.content, service, request.capability)
     if isinstance(verdict, Denial):
@@ -125,11 +130,11 @@ def target_stage(case: Case) -> Outcome:
 def payment_stage(case: Case) -> Outcome:
     request = case.request
     url = request.target.url if request.target else ""
-    if not (request.content or url):
+    if not (request.content or request.path or url):
         return SKIPPED
     # The parser drops tabs and newlines, so the URL that is fetched can differ from the one given.
     normalised = case.obligations.url if case.obligations else None
-    return payment.judge(request.content, url, normalised or url)
+    return payment.judge(request.content, request.path, url, normalised or url)
 
 
 STAGES = (token_stage, broker_stage, role_stage, browser_stage, target_stage, payment_stage)

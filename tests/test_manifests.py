@@ -27,6 +27,8 @@ def test_a_manifest_is_returned_as_it_was_written(authority, path):
         ({"permissions": {"network": None}}, "manifest.permissions.network", "not null"),
         ({"role_defs": {"mod": {"caps": "room.*"}}}, "manifest.role_defs.mod.caps", "a list"),
         ({"role_defs": {"mod": {"cap": []}}}, "manifest.role_defs.mod.caps", "is required"),
+        ({"role_defs": {"r": {"caps": ["*a" * 100] * 90}}}, "manifest.role_defs", "is 16,384"),
+        ({"role_defs": {"r": {"caps": ["[a-é]"]}}}, "manifest.role_defs.r.caps[0]", "ASCII"),
         ({"size": float("nan")}, "manifest", "NaN"),
         ({"name": "\ud800"}, "manifest", "broken text"),
         ({"name": "x" * 256 * 1024}, "manifest", "the limit is 262,144"),
@@ -43,6 +45,13 @@ def test_a_bad_manifest_names_its_fault_and_changes_nothing(authority, manifest,
 
 def test_a_manifest_at_the_depth_limit_is_taken(authority):
     assert authority.register(broker_id="b", manifest=nested(32)).state is BrokerState.ACTIVE
+
+
+def test_a_name_that_only_a_catch_all_role_has_can_be_refused(authority):
+    authority.register(broker_id="b", manifest={"role_defs": {"boss": {"caps": ["*"]}}})
+    assert authority.check(broker_id="b", role="boss", capability="task.approve")
+    authority.consent(broker_id="b", capabilities=["task.approve"], approved=False)
+    assert not authority.check(broker_id="b", role="boss", capability="task.approve")
 
 
 def test_every_problem_is_reported_at_once(authority):

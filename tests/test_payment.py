@@ -210,7 +210,7 @@ def test_a_denial_says_where_and_repeats_nothing():
     in_content, in_url = judge(f"pay {VISA}"), judge("", "https://example.com/?cvc=987")
     assert in_content.reason is in_url.reason is Reason.PAYMENT_DATA
     assert in_content.message == "the content holds a card number; remove it and send again"
-    assert in_url.message == "the target URL holds a CVV or security code; remove it and send again"
+    assert in_url.message == "the URL holds a CVV or security code; remove it and send again"
 
 
 def test_ordinary_traffic_passes():

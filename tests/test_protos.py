@@ -4,7 +4,7 @@ from inspect import signature
 
 import pytest
 
-from authz import Authority, BrokerState, ChangeKind, Reason, TokenState, UsageStatus
+from authz import Authority, BrokerState, ChangeKind, Reason, StageOutcome, TokenState, UsageStatus
 from authz.v1 import admin_pb2, broker_pb2, check_pb2, usage_pb2
 from authz.wire import RPCS
 from tests.support.programs import ROOT, program
@@ -36,6 +36,7 @@ def test_each_method_takes_the_fields_of_its_rpc(rpc):
         (BrokerState, broker_pb2.BrokerState),
         (UsageStatus, usage_pb2.UsageStatus),
         (TokenState, admin_pb2.TokenState),
+        (StageOutcome, admin_pb2.StageOutcome),
         (ChangeKind, admin_pb2.ChangeKind),
     ],
 )

@@ -1,4 +1,6 @@
+import errno
 import json
+from pathlib import Path
 
 import pytest
 
@@ -73,6 +75,20 @@ def test_a_bad_or_missing_file_changes_nothing_until_it_is_mended(db, write_toke
         write_tokens()
         eventually(lambda: reason(authority) is Reason.TOKEN_UNKNOWN)
         assert authority.readiness().refused_files == ()
+
+
+def test_a_file_that_could_not_be_read_for_a_moment_is_read_again(db, write_tokens, monkeypatch):
+    def fail(_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    with Authority(db, tokens=write_tokens(**{SECRET: ACME})) as authority:
+        monkeypatch.setattr(Path, "read_bytes", fail)
+        write_tokens()
+        authority.reload()
+        assert reason(authority) is Reason.ALLOWED
+        monkeypatch.undo()
+        authority.reload()
+        assert reason(authority) is Reason.TOKEN_UNKNOWN
 
 
 def test_a_swap_of_symlinks_is_noticed(tmp_path, db):

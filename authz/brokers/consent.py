@@ -114,7 +114,7 @@ class Standing:
 
     def _belongs_to_a_role(self, name: str) -> bool:
         roles = self.manifest.roles.values()
-        return any(role.matches(name) for role in roles if "*" not in role.caps)
+        return any(role.matches(name) for role in roles if role.name not in OWNER_ROLES)
 
     def _why_not_held(self, name: str) -> Reason:
         if name in self.grant.refused:

@@ -4,15 +4,18 @@ import fnmatch
 import re
 from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
+from itertools import filterfalse
 from typing import Annotated, Any
 
 from authz.decision import Denial, Reason
 from authz.errors import did_you_mean
-from authz.fields import Name, Pattern
+from authz.fields import Name, Pattern, has_wildcard
 from authz.records import Record
 from authz.validation import read
 
 OWNER_ROLES = ("owner", "room.owner")
+# Wildcards are compiled, which takes long enough to hold up other calls.
+MAX_WILDCARD_CHARACTERS = 16 * 1024
 
 _DEFAULT_LADDER = {
     "owner": "*",
@@ -28,15 +31,19 @@ class Role(Record, dict=True):
     caps: tuple[str, ...] = ()
 
     @cached_property
-    def matches(self) -> Callable[[str], object]:
-        return _compile(self.caps).match
+    def matches(self) -> Callable[[str], bool]:
+        return _matcher(self.caps)
 
 
 @lru_cache(maxsize=1024)
-def _compile(patterns: tuple[str, ...]) -> re.Pattern[str]:
-    alternatives = "|".join(map(fnmatch.translate, patterns)) or "(?!)"
+def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+    exact = frozenset(filterfalse(has_wildcard, patterns))
+    alternatives = "|".join(map(fnmatch.translate, filter(has_wildcard, patterns)))
+    if not alternatives:
+        return exact.__contains__
     # A name with a wildcard of its own matches nothing: "room.*" is not a thing that one does.
-    return re.compile(rf"(?=[^*?[]+\Z)(?:{alternatives})")
+    match = re.compile(rf"(?=[^*?[]+\Z)(?:{alternatives})").match
+    return lambda name: name in exact or match(name) is not None
 
 
 _DEFAULT_ROLES = {name: Role(name, tuple(caps.split())) for name, caps in _DEFAULT_LADDER.items()}
@@ -52,7 +59,18 @@ def _caps_of(definition: object) -> tuple[str, ...]:
     return read(_Definition, definition).caps
 
 
-RoleDefs = dict[Name, Annotated[Any, _caps_of]]
+def _role_defs(value: object) -> dict[str, tuple[str, ...]]:
+    defined = read(dict[Name, Annotated[Any, _caps_of]], value)
+    size = sum(len(each) for caps in defined.values() for each in caps if has_wildcard(each))
+    if size > MAX_WILDCARD_CHARACTERS:
+        raise ValueError(
+            f"has {size:,} characters in patterns with wildcards; "
+            f"the limit is {MAX_WILDCARD_CHARACTERS:,}"
+        )
+    return defined
+
+
+RoleDefs = Annotated[dict[str, tuple[str, ...]], _role_defs]
 
 
 class Roles(dict[str, Role]):
@@ -80,6 +98,10 @@ class Roles(dict[str, Role]):
         )
 
 
+class _Registration(Record):
+    role_defs: RoleDefs = {}
+
+
 class PermissionRegistry:
     """Answers the role question alone, in memory. It knows nothing of consent or budgets."""
 
@@ -88,13 +110,13 @@ class PermissionRegistry:
 
     def register(self, broker_id: str, role_defs: dict[str, Any] | None) -> None:
         """Set a broker's roles from its manifest's `role_defs`, replacing any earlier ones."""
-        defined = read(RoleDefs, {} if role_defs is None else role_defs, at="role_defs")
-        self._brokers[broker_id] = Roles(defined)
+        given = {} if role_defs is None else {"role_defs": role_defs}
+        self._brokers[broker_id] = Roles(read(_Registration, given).role_defs)
 
     def check(self, broker_id: str, role: str, capability: str) -> bool:
         """Whether the role may use the capability. An unknown broker or role may not."""
         try:
-            return self._brokers[broker_id][role].matches(capability) is not None
+            return self._brokers[broker_id][role].matches(capability)
         except KeyError:
             return False
 

@@ -42,9 +42,7 @@ def judge(content: str, *urls: str) -> Denial | None:
         return Denial(Reason.PAYMENT_DATA, f"the content holds {found}; remove it and send again")
     for url in dict.fromkeys(urls):
         if url and (found := _find(url)):
-            return Denial(
-                Reason.PAYMENT_DATA, f"the target URL holds {found}; remove it and send again"
-            )
+            return Denial(Reason.PAYMENT_DATA, f"the URL holds {found}; remove it and send again")
     return None
 
 

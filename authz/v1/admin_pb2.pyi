@@ -54,6 +54,34 @@ TOKEN_STATE_REVOKED: TokenState.ValueType  # 4
 """It will never work again."""
 Global___TokenState: _TypeAlias = TokenState  # noqa: Y015
 
+class _StageOutcome:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _StageOutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StageOutcome.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    STAGE_OUTCOME_UNSPECIFIED: _StageOutcome.ValueType  # 0
+    """Never sent."""
+    STAGE_OUTCOME_PASSED: _StageOutcome.ValueType  # 1
+    """It said yes."""
+    STAGE_OUTCOME_DENIED: _StageOutcome.ValueType  # 2
+    """It said no."""
+    STAGE_OUTCOME_SKIPPED: _StageOutcome.ValueType  # 3
+    """It does not apply, or needs what an earlier stage did not find."""
+
+class StageOutcome(_StageOutcome, metaclass=_StageOutcomeEnumTypeWrapper):
+    """How one stage came out."""
+
+STAGE_OUTCOME_UNSPECIFIED: StageOutcome.ValueType  # 0
+"""Never sent."""
+STAGE_OUTCOME_PASSED: StageOutcome.ValueType  # 1
+"""It said yes."""
+STAGE_OUTCOME_DENIED: StageOutcome.ValueType  # 2
+"""It said no."""
+STAGE_OUTCOME_SKIPPED: StageOutcome.ValueType  # 3
+"""It does not apply, or needs what an earlier stage did not find."""
+Global___StageOutcome: _TypeAlias = StageOutcome  # noqa: Y015
+
 class _ChangeKind:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -569,6 +597,216 @@ class ListTokensResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListTokensResponse: _TypeAlias = ListTokensResponse  # noqa: Y015
+
+@_typing.final
+class ExplainRequest(_message.Message):
+    """A CheckRequest with a token's id in the place of the token."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAPABILITY_FIELD_NUMBER: _builtins.int
+    BROKER_ID_FIELD_NUMBER: _builtins.int
+    ROLE_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
+    TOKEN_ID_FIELD_NUMBER: _builtins.int
+    GATEWAY_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    UNITS_FIELD_NUMBER: _builtins.int
+    COST_USD_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    BROWSER_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    PROVIDER_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    capability: _builtins.str
+    """As in CheckRequest."""
+    broker_id: _builtins.str
+    """As in CheckRequest."""
+    role: _builtins.str
+    """As in CheckRequest."""
+    cluster: _builtins.str
+    """As in CheckRequest."""
+    token_id: _builtins.str
+    """From ListTokens, or from the log line of a denial."""
+    gateway: _builtins.str
+    """Absent means the token's own tenant."""
+    request_id: _builtins.str
+    """Accepted, so that a Check can be pasted, and not used."""
+    idempotency_key: _builtins.str
+    """As in CheckRequest."""
+    units: _builtins.int
+    """As in CheckRequest."""
+    cost_usd: _builtins.float
+    """As in CheckRequest."""
+    dry_run: _builtins.bool
+    """Accepted, so that a Check can be pasted. Explain is always a dry run."""
+    content: _builtins.str
+    """As in CheckRequest."""
+    provider: _builtins.str
+    """As in CheckRequest."""
+    path: _builtins.str
+    """As in CheckRequest."""
+    @_builtins.property
+    def browser(self) -> _check_pb2.Browser:
+        """As in CheckRequest."""
+
+    @_builtins.property
+    def target(self) -> _check_pb2.Target:
+        """As in CheckRequest."""
+
+    def __init__(
+        self,
+        *,
+        capability: _builtins.str = ...,
+        broker_id: _builtins.str | None = ...,
+        role: _builtins.str | None = ...,
+        cluster: _builtins.str = ...,
+        token_id: _builtins.str | None = ...,
+        gateway: _builtins.str | None = ...,
+        request_id: _builtins.str = ...,
+        idempotency_key: _builtins.str = ...,
+        units: _builtins.int | None = ...,
+        cost_usd: _builtins.float | None = ...,
+        dry_run: _builtins.bool = ...,
+        content: _builtins.str = ...,
+        browser: _check_pb2.Browser | None = ...,
+        target: _check_pb2.Target | None = ...,
+        provider: _builtins.str = ...,
+        path: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_broker_id", b"_broker_id", "_cost_usd", b"_cost_usd", "_gateway", b"_gateway", "_role", b"_role", "_token_id", b"_token_id", "_units", b"_units", "broker_id", b"broker_id", "browser", b"browser", "cost_usd", b"cost_usd", "gateway", b"gateway", "role", b"role", "target", b"target", "token_id", b"token_id", "units", b"units"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_broker_id", b"_broker_id", "_cost_usd", b"_cost_usd", "_gateway", b"_gateway", "_role", b"_role", "_token_id", b"_token_id", "_units", b"_units", "broker_id", b"broker_id", "browser", b"browser", "capability", b"capability", "cluster", b"cluster", "content", b"content", "cost_usd", b"cost_usd", "dry_run", b"dry_run", "gateway", b"gateway", "idempotency_key", b"idempotency_key", "path", b"path", "provider", b"provider", "request_id", b"request_id", "role", b"role", "target", b"target", "token_id", b"token_id", "units", b"units"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__broker_id: _TypeAlias = _typing.Literal["broker_id"]  # noqa: Y015
+    _WhichOneofArgType__broker_id: _TypeAlias = _typing.Literal["_broker_id", b"_broker_id"]  # noqa: Y015
+    _WhichOneofReturnType__cost_usd: _TypeAlias = _typing.Literal["cost_usd"]  # noqa: Y015
+    _WhichOneofArgType__cost_usd: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd"]  # noqa: Y015
+    _WhichOneofReturnType__gateway: _TypeAlias = _typing.Literal["gateway"]  # noqa: Y015
+    _WhichOneofArgType__gateway: _TypeAlias = _typing.Literal["_gateway", b"_gateway"]  # noqa: Y015
+    _WhichOneofReturnType__role: _TypeAlias = _typing.Literal["role"]  # noqa: Y015
+    _WhichOneofArgType__role: _TypeAlias = _typing.Literal["_role", b"_role"]  # noqa: Y015
+    _WhichOneofReturnType__token_id: _TypeAlias = _typing.Literal["token_id"]  # noqa: Y015
+    _WhichOneofArgType__token_id: _TypeAlias = _typing.Literal["_token_id", b"_token_id"]  # noqa: Y015
+    _WhichOneofReturnType__units: _TypeAlias = _typing.Literal["units"]  # noqa: Y015
+    _WhichOneofArgType__units: _TypeAlias = _typing.Literal["_units", b"_units"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__broker_id) -> _WhichOneofReturnType__broker_id | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cost_usd) -> _WhichOneofReturnType__cost_usd | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gateway) -> _WhichOneofReturnType__gateway | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__role) -> _WhichOneofReturnType__role | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__token_id) -> _WhichOneofReturnType__token_id | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__units) -> _WhichOneofReturnType__units | None: ...
+
+Global___ExplainRequest: _TypeAlias = ExplainRequest  # noqa: Y015
+
+@_typing.final
+class ExplainResponse(_message.Message):
+    """The answer that a dry run would get now, and how each stage came out."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ALLOWED_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    STAGES_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
+    OBLIGATIONS_FIELD_NUMBER: _builtins.int
+    PROVIDERS_FIELD_NUMBER: _builtins.int
+    allowed: _builtins.bool
+    """As in CheckResponse."""
+    reason: _check_pb2.Reason.ValueType
+    """As in CheckResponse."""
+    message: _builtins.str
+    """As in CheckResponse."""
+    tenant: _builtins.str
+    """As in CheckResponse."""
+    @_builtins.property
+    def stages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Stage]:
+        """All eight, in order. Those after the first denial show what to mend next."""
+
+    @_builtins.property
+    def budget(self) -> _check_pb2.Budget:
+        """As in CheckResponse."""
+
+    @_builtins.property
+    def obligations(self) -> _check_pb2.Obligations:
+        """As in CheckResponse."""
+
+    @_builtins.property
+    def providers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in CheckResponse."""
+
+    def __init__(
+        self,
+        *,
+        allowed: _builtins.bool | None = ...,
+        reason: _check_pb2.Reason.ValueType = ...,
+        message: _builtins.str = ...,
+        stages: _abc.Iterable[Global___Stage] | None = ...,
+        tenant: _builtins.str | None = ...,
+        budget: _check_pb2.Budget | None = ...,
+        obligations: _check_pb2.Obligations | None = ...,
+        providers: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_allowed", b"_allowed", "_tenant", b"_tenant", "allowed", b"allowed", "budget", b"budget", "obligations", b"obligations", "tenant", b"tenant"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allowed", b"_allowed", "_tenant", b"_tenant", "allowed", b"allowed", "budget", b"budget", "message", b"message", "obligations", b"obligations", "providers", b"providers", "reason", b"reason", "stages", b"stages", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__allowed: _TypeAlias = _typing.Literal["allowed"]  # noqa: Y015
+    _WhichOneofArgType__allowed: _TypeAlias = _typing.Literal["_allowed", b"_allowed"]  # noqa: Y015
+    _WhichOneofReturnType__tenant: _TypeAlias = _typing.Literal["tenant"]  # noqa: Y015
+    _WhichOneofArgType__tenant: _TypeAlias = _typing.Literal["_tenant", b"_tenant"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__allowed) -> _WhichOneofReturnType__allowed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tenant) -> _WhichOneofReturnType__tenant | None: ...
+
+Global___ExplainResponse: _TypeAlias = ExplainResponse  # noqa: Y015
+
+@_typing.final
+class Stage(_message.Message):
+    """One stage of a Check."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """"token", "broker", "role", "browser", "target", "payment", "provider" or
+    "budget".
+    """
+    outcome: Global___StageOutcome.ValueType
+    """How it came out."""
+    message: _builtins.str
+    """Why, in one line."""
+    reason: _check_pb2.Reason.ValueType
+    """Set when the stage denies."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        outcome: Global___StageOutcome.ValueType = ...,
+        message: _builtins.str = ...,
+        reason: _check_pb2.Reason.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "name", b"name", "outcome", b"outcome", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Stage: _TypeAlias = Stage  # noqa: Y015
 
 @_typing.final
 class ListChangesRequest(_message.Message):

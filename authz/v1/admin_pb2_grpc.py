@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class AdminServiceStub:
-    """What operators do: manage tenants' tokens and read the audit trail.
+    """What operators do: manage tenants' tokens, explain decisions and read the audit
+    trail.
     """
 
     def __init__(self, channel):
@@ -60,10 +61,16 @@ class AdminServiceStub:
                 request_serializer=authz_dot_v1_dot_admin__pb2.ListChangesRequest.SerializeToString,
                 response_deserializer=authz_dot_v1_dot_admin__pb2.ListChangesResponse.FromString,
                 _registered_method=True)
+        self.Explain = channel.unary_unary(
+                '/authz.v1.AdminService/Explain',
+                request_serializer=authz_dot_v1_dot_admin__pb2.ExplainRequest.SerializeToString,
+                response_deserializer=authz_dot_v1_dot_admin__pb2.ExplainResponse.FromString,
+                _registered_method=True)
 
 
 class AdminServiceServicer:
-    """What operators do: manage tenants' tokens and read the audit trail.
+    """What operators do: manage tenants' tokens, explain decisions and read the audit
+    trail.
     """
 
     def IssueToken(self, request, context):
@@ -101,6 +108,13 @@ class AdminServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Explain(self, request, context):
+        """Shows every stage of a Check, without the token's secret. Charges nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -129,6 +143,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     request_deserializer=authz_dot_v1_dot_admin__pb2.ListChangesRequest.FromString,
                     response_serializer=authz_dot_v1_dot_admin__pb2.ListChangesResponse.SerializeToString,
             ),
+            'Explain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=authz_dot_v1_dot_admin__pb2.ExplainRequest.FromString,
+                    response_serializer=authz_dot_v1_dot_admin__pb2.ExplainResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'authz.v1.AdminService', rpc_method_handlers)
@@ -138,7 +157,8 @@ def add_AdminServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class AdminService:
-    """What operators do: manage tenants' tokens and read the audit trail.
+    """What operators do: manage tenants' tokens, explain decisions and read the audit
+    trail.
     """
 
     @staticmethod
@@ -266,6 +286,33 @@ class AdminService:
             '/authz.v1.AdminService/ListChanges',
             authz_dot_v1_dot_admin__pb2.ListChangesRequest.SerializeToString,
             authz_dot_v1_dot_admin__pb2.ListChangesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Explain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/authz.v1.AdminService/Explain',
+            authz_dot_v1_dot_admin__pb2.ExplainRequest.SerializeToString,
+            authz_dot_v1_dot_admin__pb2.ExplainResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,7 +27,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AdminServiceStub:
-    """What operators do: manage tenants' tokens and read the audit trail."""
+    """What operators do: manage tenants' tokens, explain decisions and read the audit
+    trail.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -43,10 +45,14 @@ class AdminServiceStub:
     """Lists tokens by id, without their secrets."""
     ListChanges: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListChangesRequest, _admin_pb2.ListChangesResponse]
     """Lists who changed which manifest, grant or token, oldest first."""
+    Explain: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ExplainRequest, _admin_pb2.ExplainResponse]
+    """Shows every stage of a Check, without the token's secret. Charges nothing."""
 
 @_typing.type_check_only
 class AdminServiceAsyncStub(AdminServiceStub):
-    """What operators do: manage tenants' tokens and read the audit trail."""
+    """What operators do: manage tenants' tokens, explain decisions and read the audit
+    trail.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     IssueToken: _aio.UnaryUnaryMultiCallable[_admin_pb2.IssueTokenRequest, _admin_pb2.IssueTokenResponse]  # type: ignore[assignment]
@@ -59,9 +65,13 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Lists tokens by id, without their secrets."""
     ListChanges: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListChangesRequest, _admin_pb2.ListChangesResponse]  # type: ignore[assignment]
     """Lists who changed which manifest, grant or token, oldest first."""
+    Explain: _aio.UnaryUnaryMultiCallable[_admin_pb2.ExplainRequest, _admin_pb2.ExplainResponse]  # type: ignore[assignment]
+    """Shows every stage of a Check, without the token's secret. Charges nothing."""
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
-    """What operators do: manage tenants' tokens and read the audit trail."""
+    """What operators do: manage tenants' tokens, explain decisions and read the audit
+    trail.
+    """
 
     @_abc_1.abstractmethod
     def IssueToken(
@@ -102,5 +112,13 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.ListChangesResponse, _abc.Awaitable[_admin_pb2.ListChangesResponse]]:
         """Lists who changed which manifest, grant or token, oldest first."""
+
+    @_abc_1.abstractmethod
+    def Explain(
+        self,
+        request: _admin_pb2.ExplainRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.ExplainResponse, _abc.Awaitable[_admin_pb2.ExplainResponse]]:
+        """Shows every stage of a Check, without the token's secret. Charges nothing."""
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

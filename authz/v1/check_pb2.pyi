@@ -71,7 +71,7 @@ class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueTy
     REASON_REQUEST_TOO_LARGE: _Reason.ValueType  # 54
     """The request is larger than the service's max_request_bytes."""
     REASON_PAYMENT_DATA: _Reason.ValueType  # 60
-    """The content or the URL holds a card number or mentions a CVV."""
+    """The content, the path or the URL holds a card number or mentions a CVV."""
     REASON_NO_PROVIDER: _Reason.ValueType  # 70
     """Every provider that could serve the call is disabled or has an open circuit."""
     REASON_REQUEST_BUDGET_EXHAUSTED: _Reason.ValueType  # 80
@@ -82,6 +82,14 @@ class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueTy
     """Today's cost_usd_day is used up, or the estimate does not fit."""
     REASON_ALREADY_SETTLED: _Reason.ValueType  # 83
     """The idempotency key belongs to a call that has been reported."""
+    REASON_ROUTE_UNMAPPED: _Reason.ValueType  # 90
+    """From a proxy or the middleware: the route names no capability, or its
+    settings are malformed.
+    """
+    REASON_BODY_UNREADABLE: _Reason.ValueType  # 91
+    """From a proxy or the middleware: the body is cut, compressed or not text, so
+    the payment guard cannot read it.
+    """
 
 class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper):
     """Why a request was allowed or denied. The tens follow the order of the stages."""
@@ -131,7 +139,7 @@ REASON_ORIGIN_NOT_ALLOWED: Reason.ValueType  # 53
 REASON_REQUEST_TOO_LARGE: Reason.ValueType  # 54
 """The request is larger than the service's max_request_bytes."""
 REASON_PAYMENT_DATA: Reason.ValueType  # 60
-"""The content or the URL holds a card number or mentions a CVV."""
+"""The content, the path or the URL holds a card number or mentions a CVV."""
 REASON_NO_PROVIDER: Reason.ValueType  # 70
 """Every provider that could serve the call is disabled or has an open circuit."""
 REASON_REQUEST_BUDGET_EXHAUSTED: Reason.ValueType  # 80
@@ -142,6 +150,14 @@ REASON_COST_BUDGET_EXHAUSTED: Reason.ValueType  # 82
 """Today's cost_usd_day is used up, or the estimate does not fit."""
 REASON_ALREADY_SETTLED: Reason.ValueType  # 83
 """The idempotency key belongs to a call that has been reported."""
+REASON_ROUTE_UNMAPPED: Reason.ValueType  # 90
+"""From a proxy or the middleware: the route names no capability, or its
+settings are malformed.
+"""
+REASON_BODY_UNREADABLE: Reason.ValueType  # 91
+"""From a proxy or the middleware: the body is cut, compressed or not text, so
+the payment guard cannot read it.
+"""
 Global___Reason: _TypeAlias = Reason  # noqa: Y015
 
 @_typing.final
@@ -165,6 +181,7 @@ class CheckRequest(_message.Message):
     BROWSER_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
     PROVIDER_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
     capability: _builtins.str
     """Required, and without wildcards. A name with a colon ("search:web") is
     metered and needs a token.
@@ -205,6 +222,10 @@ class CheckRequest(_message.Message):
     """
     provider: _builtins.str
     """The only provider that the caller can use. Empty means any on the ladder."""
+    path: _builtins.str
+    """The path and query of the request being guarded, at most 64 KiB, for the
+    payment guard. It is never stored.
+    """
     @_builtins.property
     def browser(self) -> Global___Browser:
         """Read for "browser:" capabilities alone."""
@@ -231,10 +252,11 @@ class CheckRequest(_message.Message):
         browser: Global___Browser | None = ...,
         target: Global___Target | None = ...,
         provider: _builtins.str = ...,
+        path: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_broker_id", b"_broker_id", "_cost_usd", b"_cost_usd", "_gateway", b"_gateway", "_role", b"_role", "_token", b"_token", "_units", b"_units", "broker_id", b"broker_id", "browser", b"browser", "cost_usd", b"cost_usd", "gateway", b"gateway", "role", b"role", "target", b"target", "token", b"token", "units", b"units"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_broker_id", b"_broker_id", "_cost_usd", b"_cost_usd", "_gateway", b"_gateway", "_role", b"_role", "_token", b"_token", "_units", b"_units", "broker_id", b"broker_id", "browser", b"browser", "capability", b"capability", "cluster", b"cluster", "content", b"content", "cost_usd", b"cost_usd", "dry_run", b"dry_run", "gateway", b"gateway", "idempotency_key", b"idempotency_key", "provider", b"provider", "request_id", b"request_id", "role", b"role", "target", b"target", "token", b"token", "units", b"units"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_broker_id", b"_broker_id", "_cost_usd", b"_cost_usd", "_gateway", b"_gateway", "_role", b"_role", "_token", b"_token", "_units", b"_units", "broker_id", b"broker_id", "browser", b"browser", "capability", b"capability", "cluster", b"cluster", "content", b"content", "cost_usd", b"cost_usd", "dry_run", b"dry_run", "gateway", b"gateway", "idempotency_key", b"idempotency_key", "path", b"path", "provider", b"provider", "request_id", b"request_id", "role", b"role", "target", b"target", "token", b"token", "units", b"units"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__broker_id: _TypeAlias = _typing.Literal["broker_id"]  # noqa: Y015
     _WhichOneofArgType__broker_id: _TypeAlias = _typing.Literal["_broker_id", b"_broker_id"]  # noqa: Y015

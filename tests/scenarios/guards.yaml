@@ -158,3 +158,10 @@ scenarios:
       - check: *search
         times: 2
         expect: {providers: [brave, perplexity]}
+
+  - name: a card in the guarded request's path is refused, with no service needed
+    steps:
+      - check: {token: brgw_acme, gateway: acme, capability: "llm:chat", path: "/ask?q=4111+1111+1111+1111"}
+        expect: {reason: REASON_PAYMENT_DATA}
+      - check: {token: brgw_acme, gateway: acme, capability: "llm:chat", path: "/ask?q=weather"}
+        expect: {allowed: true}

@@ -202,3 +202,20 @@ scenarios:
         expect: {allowed: true}
       - usage_summary: {group_by: [broker, capability]}
         expect: {rows: [{broker_id: finder, capability: rooms.read, requests: 1}, {capability: "search:web", requests: 1}]}
+
+  - name: a retry is a replay even after its browser cap has changed
+    steps:
+      - issue_token: {tenant: t, scopes: ["browser:cloud"], limits: {"browser:cloud": {max_session_cost_usd: 1}}}
+        save: issued
+      - check: &keyed {token: $issued.token, gateway: t, capability: "browser:cloud", idempotency_key: k}
+      - update_token: {token_id: $issued.token_id, limits: {"browser:cloud": {max_session_cost_usd: 0.5}}}
+      - check: *keyed
+        expect: {replayed: true, obligations: {max_session_cost_usd: 0.5}}
+
+  - name: a dry run in a batch does not use up its idempotency key
+    steps:
+      - batch_check:
+          checks:
+            - {token: brgw_acme, gateway: acme, capability: "llm:chat", idempotency_key: k, units: 1, dry_run: true}
+            - {token: brgw_acme, gateway: acme, capability: "llm:chat", idempotency_key: k, units: 2}
+        expect: {results: [{allowed: true}, {allowed: true, replayed: false}]}
