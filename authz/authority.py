@@ -1,12 +1,10 @@
 """What every front door calls. It loads, lets the rules decide, and stores."""
 
-import logging
 import secrets
-import threading
 import time
 from collections.abc import Callable, Sequence
 from itertools import count
-from typing import Self
+from typing import Annotated, Self
 
 from authz import bookkeeping, edits, explainer, listings, requests, stages
 from authz.brokers.catalog import Capability
@@ -15,6 +13,7 @@ from authz.brokers.prompt import Broker, describe
 from authz.decision import CheckRequest, Decision, Denial
 from authz.errors import Unauthenticated, Unavailable
 from authz.explanation import Explanation
+from authz.fields import whole_number_up_to
 from authz.files import FilePath
 from authz.headers import request_ids
 from authz.ledger import Ledger
@@ -28,12 +27,13 @@ from authz.store.writer import Writer
 from authz.tenants.reports import LimitStatus, UsageEvent, UsageRow
 from authz.tenants.tokens import IssuedToken, TokenInfo, digest_of, token_id_of
 from authz.tenants.usage import Settlement, UsageRequest, new_reservation_id
-from authz.validation import takes
+from authz.upkeep import Upkeep
+from authz.validation import read, takes
 from authz.view import View
 
-log = logging.getLogger("authz")
-
-_UPKEEP_SECONDS = 0.5
+DEFAULT_RETENTION_DAYS = 90
+# At least a day, because an idempotency key lasts as long as its event.
+_RetentionDays = Annotated[int, whole_number_up_to(10**5, least=1)]
 
 
 class Authority:
@@ -49,29 +49,33 @@ class Authority:
         *,
         tokens: FilePath | None = None,
         config: FilePath | None = None,
+        retention_days: int = DEFAULT_RETENTION_DAYS,
         clock: Callable[[], float] = time.time,
         on_commit: Callable[[float], object] | None = None,
     ) -> None:
-        """`db` is an SQLite file, or ":memory:" for one that is thrown away on closing.
+        """`db` is an SQLite file, a postgresql:// URL, or ":memory:" for a throwaway store.
 
-        The `tokens` and `config` files are reloaded when they change. `clock` gives Unix time.
-        `on_commit` is told how many seconds each write transaction took.
+        The `tokens` and `config` files are reloaded when they change. Usage events are pruned
+        after `retention_days`. `clock` gives Unix time. `on_commit` is told how many seconds each
+        write transaction took.
         """
+        retention_days = read(_RetentionDays, retention_days, at="retention_days")
         files = Files(tokens, config)
         self._clock = clock
         self._sequence = count()
         self._request_ids = request_ids()
         self._store = open_store(db)
-        self._loader = Loader(self._store, files, clock())
+        try:
+            self._loader = Loader(self._store, files, clock())
+        except BaseException:
+            self._store.close()
+            raise
         self._writer = Writer(self._store, on_commit)
-        self._closing = threading.Event()
-        self._upkeep = threading.Thread(target=self._keep_up, name="authz-upkeep", daemon=True)
-        self._upkeep.start()
+        self._upkeep = Upkeep(self._loader, self._writer, clock, retention_days)
 
     def close(self) -> None:
         """Finish the writes that are under way, and release the store."""
-        self._closing.set()
-        self._upkeep.join()
+        self._upkeep.close()
         self._writer.close()
         self._store.close()
 
@@ -215,8 +219,6 @@ class Authority:
         return listings.changes(self._store, request)
 
     def _view(self) -> View:
-        if self._closing.is_set():
-            raise Unavailable("the authority is closed")
         if fault := self._writer.fault():
             raise Unavailable(fault)
         return self._loader.fresh()
@@ -248,10 +250,3 @@ class Authority:
     def _describe_token(self, token_id: str) -> TokenInfo:
         tenant, token = edits.require_token(self._view(), token_id)
         return tenant.describe(token, self._clock())
-
-    def _keep_up(self) -> None:
-        while not self._closing.wait(_UPKEEP_SECONDS):
-            try:
-                self.reload()
-            except Exception:
-                log.exception("upkeep failed, and will be tried again")

@@ -9,7 +9,7 @@ from authz.tenants.budgets import Spend
 from authz.tenants.usage import Event, Share
 
 CounterKey = tuple[str, str, str]  # day, tenant, capability
-TotalKey = tuple[str, str, str, str, str]  # tenant, capability, provider, broker, day
+TotalKey = tuple[str, str, str, str, str]  # tenant, day, capability, provider, broker
 CircuitKey = tuple[str, str]  # capability, provider
 
 _NOTHING = Share(0, 0, 0, 0, 0)
@@ -65,5 +65,5 @@ class Ledger:
 
     def _total(self, event: Event, *, undo: bool) -> None:
         for provider, share in event.shares():
-            key = event.tenant, event.capability, provider, event.broker_id, event.day
+            key = event.tenant, event.day, event.capability, provider, event.broker_id
             self.added_totals[key] = tuple(map(sub if undo else add, self.added_totals[key], share))

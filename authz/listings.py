@@ -19,7 +19,7 @@ from authz.requests import (
     ListUsageEventsRequest,
     UsageSummaryRequest,
 )
-from authz.store import Store
+from authz.store import Grouping, Store
 from authz.tenants.budgets import Allowance, Spend, day_at, to_dollars
 from authz.tenants.reports import LimitStatus, UsageEvent, UsageRow
 from authz.tenants.tokens import TokenInfo
@@ -100,9 +100,7 @@ def summary(store: Store, request: UsageSummaryRequest, now: float) -> Page[Usag
         raise InvalidArgument.at("start_day", f"is after the last day, {last}")
     groups = dict.fromkeys(request.group_by or GROUPINGS[:3])
     columns = ["broker_id" if group == "broker" else group for group in groups]
-    sums = store.totals(
-        columns, first, last, request.tenant, request.after(len(columns)), request.lookahead
-    )
+    grouping = Grouping(columns, first, last, request.tenant, request.after(len(columns)))
     rows = [
         UsageRow(
             total.requests,
@@ -112,7 +110,7 @@ def summary(store: Store, request: UsageSummaryRequest, now: float) -> Page[Usag
             total.upstream_errors,
             **dict(zip(columns, key, strict=True)),
         )
-        for key, total in sums
+        for key, total in store.totals(grouping, request.lookahead)
     ]
     return request.page(rows, lambda row: [getattr(row, column) for column in columns])
 

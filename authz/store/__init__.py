@@ -1,6 +1,7 @@
 """Storage. It locks, gets, puts, pages and sums, and decides nothing."""
 
 from authz.store.store import Store, open_store
+from authz.store.summaries import Grouping
 from authz.store.transaction import Transaction
 
-__all__ = ["Store", "Transaction", "open_store"]
+__all__ = ["Grouping", "Store", "Transaction", "open_store"]

@@ -6,26 +6,41 @@ from typing import Any, Protocol
 
 Row = tuple[Any, ...]
 
+REVISION = "select coalesce(max(revision), 0) from changes"
+
 
 class Session(Protocol):
     def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         """Run one statement, with `?` for each parameter, and return its rows."""
 
-    def lock(self, names: Iterable[str]) -> None:
-        """Exclude other writers of these names until the transaction ends."""
 
+class WritingSession(Session, Protocol):
+    # Rows that every tenant adds to are kept once for each lane, so that writers seldom meet.
+    lane: int
 
-def revision_in(session: Session) -> int:
-    return session.run("select max(revision) from changes")[0][0] or 0
+    def write(self, sql: str, parameters: Sequence[object] = ()) -> None:
+        """Like `run`, but it may wait to be sent with the next `run`, or with the commit."""
+
+    def lock(self, kind: str, names: Iterable[str] = ("",)) -> None:
+        """Exclude other writers of these names, from the next `run` to the transaction's end."""
+
+    def announce(self, revision: int) -> None:
+        """Say what the policy's revision will be once this transaction has committed."""
 
 
 class Engine(Protocol):
     """A database with the current schema. Whatever goes wrong in it is raised as Unavailable."""
 
+    def revision(self) -> int:
+        """No less than any revision committed before this call. Every Check asks."""
+
+    def glance(self, sql: str) -> list[Row]:
+        """A small read, which neither queues behind reports nor waits long for an answer."""
+
     def reading(self) -> AbstractContextManager[Session]:
         """A session in which each statement sees everything committed before it began."""
 
-    def writing(self) -> AbstractContextManager[Session]:
+    def writing(self) -> AbstractContextManager[WritingSession]:
         """A transaction, on disk when the block ends. One thread at a time may ask for one."""
 
     def close(self) -> None: ...

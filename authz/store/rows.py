@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
-from authz.store.engine import Row, Session
+from authz.store.engine import Row, Session, WritingSession
 from authz.tenants.usage import ChargedAttempt, Event, Share, UsageStatus
+
+# SQL conditions and their values. One without a value is left out; a tuple fills several `?`.
+Conditions = dict[str, Any]
 
 # Few enough that the statements of every length stay prepared.
 _ROWS_A_STATEMENT = 64
@@ -33,11 +36,15 @@ POLICY = Table("policy", ("kind", "name", "cluster"), ("revision", "document"))
 CHANGES = Table("changes", ("revision",), ("document",))
 COUNTERS = Table("counters", ("day", "tenant", "capability"), ("requests", "units", "cost_nanos"))
 EVENTS = Table("events", Event.__struct_fields__[:1], Event.__struct_fields__[1:])
-TOTALS = Table(
-    "totals", ("tenant", "capability", "provider", "broker_id", "day"), Share._fields, True
-)
+_SERVED = ("day", "capability", "provider")
+TOTALS = Table("totals", ("tenant", *_SERVED, "broker_id"), Share._fields, True)
+BROKER_TOTALS = Table("broker_totals", ("broker_id", *_SERVED, "lane"), Share._fields, True)
+DAY_TOTALS = Table("day_totals", (*_SERVED, "lane"), Share._fields, True)
 CIRCUITS = Table("circuits", ("capability", "provider"), ("epoch", "failures", "open_until"))
 PROBES = Table("probes", ("id",), ("written",), True)
+
+ALL_TOTALS = (DAY_TOTALS, BROKER_TOTALS, TOTALS)  # smallest first
+KEPT = (POLICY, CHANGES, COUNTERS, EVENTS, *ALL_TOTALS, CIRCUITS)
 
 
 def to_json(value: object) -> str:
@@ -74,9 +81,33 @@ def get(session: Session, table: Table, by: tuple[str, ...], keys: Iterable[Row]
     return found
 
 
-def put(session: Session, table: Table, rows: Iterable[Row]) -> None:
+def select(session: Session, table: Table, conditions: Conditions, limit: int = 0) -> list[Row]:
+    """With a limit, in the order of the table's key."""
+    clause, parameters = where(conditions)
+    page = f"order by {', '.join(table.key)} limit {limit:d}" if limit else ""
+    sql = f"select {', '.join(table.columns)} from {table.name} {clause} {page}"
+    return session.run(sql, parameters)
+
+
+def where(conditions: Conditions) -> tuple[str, list[object]]:
+    given = {sql: value for sql, value in conditions.items() if value not in (None, ())}
+    parameters = [
+        each for value in given.values() for each in (value if type(value) is tuple else [value])
+    ]
+    return "where " + " and ".join(given) if given else "", parameters
+
+
+def delete_first(session: Session, table: Table, before: str, limit: int) -> int:
+    """Remove some rows whose key begins below `before`, and say how many."""
+    key = ", ".join(table.key)
+    first = f"select {key} from {table.name} where {table.key[0]} < ? order by {key} limit ?"
+    sql = f"delete from {table.name} where ({key}) in ({first}) returning 1"
+    return len(session.run(sql, [before, limit]))
+
+
+def put(session: WritingSession, table: Table, rows: Iterable[Row]) -> None:
     for chunk in _chunks(rows):
-        session.run(_upsert(table, len(chunk)), list(chain.from_iterable(chunk)))
+        session.write(_upsert(table, len(chunk)), list(chain.from_iterable(chunk)))
 
 
 def _chunks(rows: Iterable[Row]) -> Iterator[Sequence[Row]]:

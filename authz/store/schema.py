@@ -60,18 +60,45 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
         # What summaries read, so that they need no events and outlive them.
         """create table totals (
             tenant {text} not null,
+            day {text} not null,
             capability {text} not null,
             provider {text} not null,
             broker_id {text} not null,
-            day {text} not null,
             requests bigint not null,
             units bigint not null,
             cost_nanos bigint not null,
             unreported bigint not null,
             upstream_errors bigint not null,
-            primary key (tenant, capability, provider, broker_id, day)
+            primary key (tenant, day, capability, provider, broker_id)
         ) {clustered}""",
         "create index totals_by_day on totals (day)",
+        # The same, summed over tenants. They are doubles because no budget bounds them.
+        """create table broker_totals (
+            broker_id {text} not null,
+            day {text} not null,
+            capability {text} not null,
+            provider {text} not null,
+            lane bigint not null,
+            requests double precision not null,
+            units double precision not null,
+            cost_nanos double precision not null,
+            unreported double precision not null,
+            upstream_errors double precision not null,
+            primary key (broker_id, day, capability, provider, lane)
+        ) {clustered}""",
+        "create index broker_totals_by_day on broker_totals (day)",
+        """create table day_totals (
+            day {text} not null,
+            capability {text} not null,
+            provider {text} not null,
+            lane bigint not null,
+            requests double precision not null,
+            units double precision not null,
+            cost_nanos double precision not null,
+            unreported double precision not null,
+            upstream_errors double precision not null,
+            primary key (day, capability, provider, lane)
+        ) {clustered}""",
         """create table circuits (
             capability {text} not null,
             provider {text} not null,

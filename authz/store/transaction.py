@@ -5,39 +5,42 @@ A change of policy takes only its own.
 """
 
 from collections.abc import Collection, Iterable
+from operator import add
 
 from msgspec.structs import astuple
 
-from authz.ledger import CircuitKey, CounterKey, Ledger
+from authz.ledger import CircuitKey, CounterKey, Ledger, TotalKey
 from authz.policy import Change, Entry
 from authz.providers.breakers import Circuit
 from authz.store import rows
-from authz.store.engine import Session, revision_in
+from authz.store.engine import REVISION, Row, WritingSession
 from authz.tenants.budgets import Spend
 from authz.tenants.usage import Event
 
 
 class Transaction:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: WritingSession) -> None:
         self._session = session
 
     def probe(self, *, write: bool) -> None:
         if write:
-            rows.put(self._session, rows.PROBES, [(0, 1)])
-        self._revision()
+            rows.put(self._session, rows.PROBES, [(self._session.lane, 1)])
+        # Also puts right what a change announced before it failed to commit.
+        self._session.announce(self._revision())
 
     def lock_policy(self) -> int:
         """The policy's revision, which nobody else can now move."""
-        self._session.lock(["policy"])
+        self._session.lock("policy")
         return self._revision()
 
     def lock_tenants(self, tenants: Iterable[str]) -> None:
-        self._session.lock(f"tenant {tenant}" for tenant in tenants)
+        self._session.lock("tenant", tenants)
 
     def lock_circuits(self) -> None:
-        self._session.lock(["circuits"])
+        self._session.lock("circuits")
 
     def put_policy(self, change: Change, entries: Iterable[Entry]) -> None:
+        self._session.announce(change.revision)
         rows.put(self._session, rows.CHANGES, [(change.revision, rows.to_json(change))])
         rows.put(
             self._session,
@@ -72,6 +75,25 @@ class Transaction:
         rows.put(session, rows.COUNTERS, (k + v for k, v in ledger.changed_counters.items()))
         rows.put(session, rows.TOTALS, (k + v for k, v in ledger.added_totals.items()))
         rows.put(session, rows.CIRCUITS, (k + astuple(v) for k, v in circuits))
+        for table in (rows.BROKER_TOTALS, rows.DAY_TOTALS):
+            rows.put(session, table, _rolled_up(ledger.added_totals, table, session.lane))
+
+    def prune(self, before_reservation: str, before_day: str, limit: int) -> int:
+        """Remove some old events or, once there are none, old counters. Says how many."""
+        self._session.lock("pruning")
+        events = rows.delete_first(self._session, rows.EVENTS, before_reservation, limit)
+        return events or rows.delete_first(self._session, rows.COUNTERS, before_day, limit)
 
     def _revision(self) -> int:
-        return revision_in(self._session)
+        revision: int = self._session.run(REVISION)[0][0]
+        return revision
+
+
+def _rolled_up(totals: dict[TotalKey, tuple[int, ...]], table: rows.Table, lane: int) -> list[Row]:
+    places = [rows.TOTALS.key.index(column) for column in table.key[:-1]]
+    sums: dict[Row, Row] = {}
+    for total_key, share in totals.items():
+        key = (*[total_key[place] for place in places], lane)
+        sums[key] = tuple(map(add, sums[key], share)) if key in sums else share
+    # No lock of ours covers these rows, so writers take them in one order and cannot deadlock.
+    return [(*key, *map(float, sums[key])) for key in sorted(sums)]

@@ -48,6 +48,7 @@ class Writer:
 
     def close(self) -> None:
         self._queue.close()
+        self._fault = "the authority is closed"
 
     def _commit(self, handler: Handler, items: list[Any]) -> list[Any]:
         began = monotonic()

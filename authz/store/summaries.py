@@ -1,0 +1,78 @@
+"""Sums of the daily totals, one page at a time, at a cost that follows the page's size."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from authz.store import rows
+from authz.store.engine import Session
+from authz.tenants.usage import Share
+
+Sum = tuple[tuple[str, ...], Share]
+
+_MOST_LEADS = 256
+# Doubles are exact up to 2^53, and past it they round where integers would overflow.
+_SUMS = [f"sum(cast({column} as double precision))" for column in Share._fields]
+
+
+class Grouping(NamedTuple):
+    columns: Sequence[str]
+    first_day: str
+    last_day: str
+    tenant: str | None
+    after: tuple[str, ...]
+
+
+def page_of_sums(session: Session, grouping: Grouping, limit: int) -> list[Sum]:
+    needed = {*grouping.columns, *(["tenant"] if grouping.tenant else [])}
+    table = next(each for each in rows.ALL_TOTALS if needed <= set(each.key))
+    lead = grouping.columns[0]
+    if grouping.tenant or lead not in (table.key[0], "day") or table is rows.DAY_TOTALS:
+        return _sums(session, table, grouping, {"tenant = ?": grouping.tenant}, limit)
+    # A database would sum every group before it sorted them, so it is given a few at a time.
+    found: list[Sum] = []
+    for leads in _leads(session, table, grouping):
+        among = {f"{lead} in ({', '.join('?' * len(leads))})": leads}
+        found += _sums(session, table, grouping, among, limit - len(found))
+        if len(found) == limit:
+            break
+    return found
+
+
+def _leads(session: Session, table: rows.Table, grouping: Grouping) -> Iterator[tuple[str, ...]]:
+    """The values of the first column, in order and in growing batches, by hopping on its index."""
+    lead, start, count = grouping.columns[0], (*grouping.after, "")[0], 1
+    if lead == "day":
+        start = max(start, grouping.first_day)
+    hop = (
+        f"with recursive leads (found) as (select min({lead}) from {table.name} where {lead} >= ? "
+        f"union all select (select min({lead}) from {table.name} where {lead} > found) "
+        "from leads where found is not null) select found from leads limit ?"
+    )
+    while True:
+        found = [value for (value,) in session.run(hop, [start, count + 1]) if value is not None]
+        if not found or (lead == "day" and found[0] > grouping.last_day):
+            return
+        yield tuple(found[:count])
+        if len(found) <= count:
+            return
+        start, count = found[count], min(2 * count, _MOST_LEADS)
+
+
+def _sums(
+    session: Session, table: rows.Table, grouping: Grouping, only: rows.Conditions, limit: int
+) -> list[Sum]:
+    group, width = ", ".join(grouping.columns), len(grouping.columns)
+    where, parameters = rows.where(
+        {
+            **only,
+            "day between ? and ?": (grouping.first_day, grouping.last_day),
+            f"({group}) > ({', '.join('?' * width)})": grouping.after,
+        }
+    )
+    found = session.run(
+        f"select {group}, {', '.join(_SUMS)} from {table.name} {where} group by {group} "
+        # Settling can move all of a group's share to another provider.
+        f"having {' + '.join(_SUMS)} > 0 order by {group} limit ?",
+        [*parameters, limit],
+    )
+    return [(row[:width], Share(*map(int, row[width:]))) for row in found]
