@@ -96,8 +96,18 @@ class Unavailable(AuthzError):
 class InternalError(AuthzError):
     """A fault of our own. Its cause goes to the log alone."""
 
-    def __str__(self) -> str:
-        return "internal error; the server's log has the cause"
+    def __init__(self, message: str = "internal error; the server's log has the cause") -> None:
+        super().__init__(message)
+
+
+# The class that stands for each status that a call can end in.
+ERRORS: dict[str, type[AuthzError]] = {
+    kind.code: kind
+    for kind in (
+        *(InvalidArgument, NotFound, AlreadyExists, FailedPrecondition),
+        *(Unauthenticated, Forbidden, Unavailable, InternalError),
+    )
+}
 
 
 def quoted(text: str) -> str:
@@ -106,9 +116,9 @@ def quoted(text: str) -> str:
     return json.dumps(shown, ensure_ascii=not shown.isprintable())
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """A hint to append to a complaint about `name`, or nothing."""
-    nearest = get_close_matches(name[:_LONGEST_QUOTE].lower(), known)
+    nearest = get_close_matches(name[:_LONGEST_QUOTE].lower(), known, cutoff=likeness)
     return f"; did you mean {' or '.join(map(quoted, nearest))}?" if nearest else ""
 
 

@@ -22,19 +22,25 @@ class _Unreadable(InvalidArgument):
     """The fault may lie with the moment, such as a lack of descriptors, and not with the file."""
 
 
-def load(path: FilePath, parse: Callable[[bytes], T]) -> T:
+def load(path: FilePath, parser: Callable[[bytes], T]) -> T:
     """Parse a file. Whatever is wrong with it becomes an InvalidArgument that names it."""
     try:
-        return parse(Path(path).read_bytes())
+        data = Path(path).read_bytes()
     except OSError as error:
         raise _Unreadable([Problem((), f"cannot be read: {error.strerror}")], str(path)) from None
+    return parse(data, parser, str(path))
+
+
+def parse(data: bytes, parser: Callable[[bytes], T], source: str) -> T:
+    try:
+        return parser(data)
     except UnicodeError:
         problems = [Problem((), "is not UTF-8 text; save it as UTF-8")]
     except RecursionError:
         problems = [Problem((), "is nested too deeply")]
     except ValueError as error:
         problems = problems_of(error)
-    raise InvalidArgument(problems, source=str(path))
+    raise InvalidArgument(problems, source)
 
 
 def parse_toml(data: bytes) -> dict[str, Any]:

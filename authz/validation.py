@@ -5,12 +5,23 @@ value or raises ValueError. msgspec's own conversion is not used for input, beca
 the first problem and leaves the keys of mappings out of its paths.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from enum import Enum
 from functools import cache, wraps
 from inspect import signature
 from types import NoneType, UnionType
-from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, Union, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    Concatenate,
+    ParamSpec,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    overload,
+)
 
 import msgspec
 
@@ -26,13 +37,23 @@ Reader = Callable[[Any], Any]
 _MOST_PROBLEMS = 100
 
 
-def read(kind: type[T], value: object, at: str | None = None) -> T:
+@overload
+def read(kind: type[T], value: object, at: str | None = None) -> T: ...
+@overload
+def read(kind: object, value: object, at: str | None = None) -> Any: ...
+def read(kind: Any, value: object, at: str | None = None) -> Any:
     """`value` as a `kind`, or InvalidArgument. `at` names the value in error paths."""
+    with within(*([at] if at else [])):
+        return _reader(kind)(value)
+
+
+@contextmanager
+def within(*path: str) -> Iterator[None]:
+    """A ValueError in the block becomes an InvalidArgument about `path`."""
     try:
-        result: T = _reader(kind)(value)  # type: ignore[arg-type]  # classes are hashable
+        yield
     except ValueError as error:
-        raise InvalidArgument(problems_of(error, *([at] if at else []))) from None
-    return result
+        raise InvalidArgument(problems_of(error, *path)) from None
 
 
 def takes(

@@ -1,6 +1,7 @@
 """Records to protobuf messages and back. Their fields share names, so nothing is listed twice."""
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,10 +21,6 @@ SERVICES = (
     service_pb2.DESCRIPTOR.services_by_name["AuthzService"],
     admin_pb2.DESCRIPTOR.services_by_name["AdminService"],
 )
-
-KEY_HEADER = "x-authz-key"
-GATEWAY_HEADER = "x-blackrack-gateway"
-REQUEST_ID_HEADER = "x-blackrack-request-id"
 
 
 class Rpc(NamedTuple):
@@ -48,6 +45,12 @@ class Rpc(NamedTuple):
         fields: dict[str, Any] = msgspec.to_builtins(result, builtin_types=(datetime,)) or {}
         return fields
 
+    def result_in(self, fields: dict[str, Any]) -> object:
+        """The inverse of `response_fields`, short of making records."""
+        if "next_page_token" in fields:
+            return {"items": fields.pop(str(self.result_field)), **fields}
+        return fields.get(self.result_field) if self.result_field else fields or None
+
 
 def _rpc(method: MethodDescriptor) -> Rpc:
     first = next(iter(method.output_type.fields), None)
@@ -64,32 +67,43 @@ def _rpc(method: MethodDescriptor) -> Rpc:
 RPCS = {rpc.operation: rpc for service in SERVICES for rpc in map(_rpc, service.methods)}
 
 
-def fields_of(message: Message) -> dict[str, Any]:
-    """The fields that a message has set, as plain values."""
+def fields_of(message: Message, with_defaults: bool = False) -> dict[str, Any]:
+    """The fields that a message has set, as plain values.
+
+    `with_defaults` reads as a client should: an unsent zero is there, and an enum's value from a
+    later version is UNSPECIFIED.
+    """
     fields = {}
-    for field, value in message.ListFields():
+    present: Iterable[tuple[Any, Any]] = message.ListFields()
+    if with_defaults:
+        present = (
+            (field, getattr(message, field.name))
+            for field in message.DESCRIPTOR.fields
+            if not field.has_presence or message.HasField(field.name)
+        )
+    for field, value in present:
         try:
-            fields[field.name] = _plain(field, value)
+            fields[field.name] = _plain(field, value, with_defaults)
         except ValueError as error:
             raise InvalidArgument(problems_of(error, field.name)) from None
     return fields
 
 
-def _plain(field: FieldDescriptor, value: Any) -> object:
+def _plain(field: FieldDescriptor, value: Any, with_defaults: bool) -> object:
     if field.enum_type:
         known = field.enum_type.values_by_number.get(value)
-        return known.name if known else value
+        return known.name if known else field.enum_type.values[0].name if with_defaults else value
     if not field.message_type:
         return list(value) if field.is_repeated else value
     if field.message_type.GetOptions().map_entry:
-        return {key: fields_of(item) for key, item in value.items()}
+        return {key: fields_of(item, with_defaults) for key, item in value.items()}
     if field.is_repeated:
-        return [fields_of(item) for item in value]
+        return [fields_of(item, with_defaults) for item in value]
     if field.message_type.full_name == "google.protobuf.Timestamp":
         return value.ToDatetime(UTC)
     if field.message_type.file.package == "google.protobuf":
         return json_format.MessageToDict(value)
-    return fields_of(value)
+    return fields_of(value, with_defaults)
 
 
 def filled(message: M, fields: dict[str, Any]) -> M:

@@ -56,8 +56,8 @@ def test_a_name_that_only_a_catch_all_role_has_can_be_refused(authority):
 
 def test_every_problem_is_reported_at_once(authority):
     with pytest.raises(InvalidArgument) as refusal:
-        authority.register(broker_id="b", manifest={"capabilities": ["gild", "guild", "leger"]})
-    assert [problem.path[-1] for problem in refusal.value.problems] == [0, 2]
+        authority.register(broker_id="b", manifest={"capabilities": ["gild", "guild", 7, "leger"]})
+    assert sorted(problem.path[-1] for problem in refusal.value.problems) == [0, 2, 3]
 
 
 def test_the_catalog_has_25_capabilities_of_which_the_harmless_are_default(authority):

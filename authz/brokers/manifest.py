@@ -11,7 +11,7 @@ from authz.brokers.roles import RoleDefs, Roles
 from authz.errors import InvalidArgument, Problem, quoted
 from authz.fields import CapabilityName
 from authz.records import Record
-from authz.validation import problems_of, read, wrong_type
+from authz.validation import read, within, wrong_type
 
 MAX_MANIFEST_BYTES = 256 * 1024
 MAX_MANIFEST_DEPTH = 32
@@ -43,18 +43,28 @@ MANIFEST_KEYS = _Declarations.__struct_fields__
 
 def read_manifest(document: object, catalog: Catalog) -> Manifest:
     """Raises InvalidArgument, with paths that start at `manifest`."""
+    text = manifest_text(document)
+    with within("manifest"):
+        return _read(json.loads(text), text, catalog)
+
+
+def manifest_text(document: object) -> str:
+    """The manifest as JSON, if it is an object within the limits."""
+    with within("manifest"):
+        if not isinstance(document, dict):
+            raise wrong_type("an object", document)
+        return _as_text(document)
+
+
+def _read(document: dict[str, Any], text: str, catalog: Catalog) -> Manifest:
+    given = {key: document[key] for key in MANIFEST_KEYS if key in document}
+    problems = list(islice(_unknown_or_contradicted(given, catalog), _MOST_PROBLEMS))
     try:
-        return _read(document, catalog)
-    except ValueError as error:
-        raise InvalidArgument(problems_of(error, "manifest")) from None
-
-
-def _read(document: object, catalog: Catalog) -> Manifest:
-    if not isinstance(document, dict):
-        raise wrong_type("an object", document)
-    text = _as_text(document)
-    declared = read(_Declarations, {key: document[key] for key in MANIFEST_KEYS if key in document})
-    if problems := list(islice(_problems(declared, catalog), _MOST_PROBLEMS)):
+        declared = read(_Declarations, given)
+    except InvalidArgument as error:  # An author should hear of every mistake at once.
+        malformed = {problem.path for problem in error.problems}
+        problems = [*error.problems, *(each for each in problems if each.path not in malformed)]
+    if problems:
         raise InvalidArgument(problems)
     given_up = frozenset(name for name, wanted in declared.permissions.items() if not wanted)
     named = frozenset(
@@ -63,14 +73,18 @@ def _read(document: object, catalog: Catalog) -> Manifest:
     return Manifest(named - given_up, given_up, declared.role_defs, text)
 
 
-def _problems(declared: _Declarations, catalog: Catalog) -> Iterator[Problem]:
+def _unknown_or_contradicted(given: dict[str, Any], catalog: Catalog) -> Iterator[Problem]:
+    """What has the wrong type is passed over, and left to `read`."""
+    permissions = given["permissions"] if isinstance(given.get("permissions"), dict) else {}
     for key in ("capabilities", "capabilities_required"):
-        for index, name in enumerate(getattr(declared, key)):
+        for index, name in enumerate(given[key] if isinstance(given.get(key), list) else ()):
+            if not isinstance(name, str):
+                continue
             if name not in catalog:
                 yield Problem((key, index), catalog.complaint_about(name))
-            elif declared.permissions.get(name) is False:
+            elif permissions.get(name) is False:
                 yield Problem((key, index), f"{quoted(name)} is listed, yet false in permissions")
-    for name in declared.permissions:
+    for name in permissions:
         if name not in catalog:
             yield Problem(("permissions", name), catalog.complaint_about(name))
 

@@ -1,0 +1,146 @@
+"""ASGI middleware that holds a bridge's routes to manifests, consent, roles and budgets."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, MutableMapping
+from contextlib import AsyncExitStack
+from enum import Enum
+from inspect import isawaitable
+from typing import Any, Final
+
+from authz.client.clients import AsyncClient
+from authz.client.routes import compile_route
+from authz.client.spending import Call
+from authz.decision import Denial, Denied, Reason
+from authz.errors import AuthzError, InvalidArgument
+from authz.fields import MAX_CONTENT_BYTES, CapabilityName, is_metered
+from authz.headers import REQUEST_ID, credentials, given_request_id, header_map, request_ids
+from authz.validation import read
+from authz.web import Rejection, body_text, rejection, usage_status
+
+Scope = MutableMapping[str, Any]
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+Application = Callable[[Scope, Receive, Send], Awaitable[None]]
+Facts = Mapping[str, Any]
+
+_UNMAPPED = Denial(Reason.ROUTE_UNMAPPED, "the route has no capability; add it to the middleware")
+_POLICY_VIOLATION = 1008
+
+
+class Access(Enum):
+    PUBLIC = "public"
+
+
+PUBLIC: Final = Access.PUBLIC
+
+
+class AuthzMiddleware:
+    def __init__(
+        self,
+        app: Application,
+        *,
+        client: AsyncClient,
+        routes: Mapping[str, str | Access],
+        identify: Callable[[Scope], Facts | Awaitable[Facts]] = lambda _: {},
+        ignore_bodies: Collection[str] = (),
+    ) -> None:
+        """`routes` maps "METHOD /path" to a capability or PUBLIC. Any other route is denied.
+
+        `identify` gives a request's `broker_id`, `role` or any other field of a Check. A path's
+        `{broker_id}` counts too. A metered route takes its token from the headers, and has its
+        body scanned unless the route is among `ignore_bodies`.
+        """
+        self._app, self._client, self._identify = app, client, identify
+        self._routes = [
+            (
+                compile_route(route),
+                PUBLIC if needs is PUBLIC else read(CapabilityName, needs, at=route),
+                route not in ignore_bodies,
+            )
+            for route, needs in routes.items()
+        ]
+        self._request_ids = request_ids()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        capability, parameters, scans_body = self._route_of(scope)
+        if capability is PUBLIC:
+            return await self._app(scope, receive, send)
+
+        headers = header_map((name.decode("latin-1"), value) for name, value in scope["headers"])
+        request_id = given_request_id(headers) or next(self._request_ids)
+        async with AsyncExitStack() as spending:
+            try:
+                if capability is None:
+                    raise Denied(_UNMAPPED.as_decision(request_id))
+                check = await self._facts(scope, parameters)
+                if is_metered(capability) or "broker_id" not in check:
+                    check = credentials(headers) | check
+                if is_metered(capability):
+                    check["path"] = f"{scope['path']}?{scope['query_string'].decode('latin-1')}"
+                    if scans_body and scope["type"] == "http":
+                        body, whole, receive = await _read_body(receive)
+                        check["content"] = text = body_text(headers, body, whole=whole)
+                        if isinstance(text, Denial):
+                            raise Denied(text.as_decision(request_id))
+                check |= {"capability": capability, "request_id": request_id}
+                call = await spending.enter_async_context(self._client.spend(**check))
+            except AuthzError as error:
+                cause = error.decision if isinstance(error, Denied) else error
+                return await _reject(scope, send, rejection(cause, request_id))
+            scope.setdefault("state", {})["authz"] = call
+            return await self._app(scope, receive, _observed(send, call))
+
+    def _route_of(self, scope: Scope) -> tuple[str | Access | None, dict[str, str], bool]:
+        path, root = scope["path"], scope.get("root_path", "")
+        if path.startswith(f"{root}/"):
+            path = path.removeprefix(root)
+        for pattern, capability, scans_body in self._routes:
+            if found := pattern.fullmatch(f"{scope.get('method', 'GET')} {path}"):
+                return capability, found.groupdict(), scans_body
+        return None, {}, False
+
+    async def _facts(self, scope: Scope, parameters: dict[str, str]) -> dict[str, Any]:
+        given = self._identify(scope)
+        facts = dict(await given if isawaitable(given) else given)
+        for name in ("broker_id", "role"):
+            if facts.get(name, "") is None:  # A missing header or session must not skip a stage.
+                raise InvalidArgument.at(name, "is not known for this request")
+        if (in_path := parameters.get("broker_id")) not in (None, facts.get("broker_id", in_path)):
+            raise InvalidArgument.at("broker_id", "in the path is not the one that is calling")
+        return facts | ({"broker_id": in_path} if in_path else {})
+
+
+async def _read_body(receive: Receive) -> tuple[bytes, bool, Receive]:
+    """The body, whether that is all of it, and a `receive` from which it can be read again."""
+    body, message = bytearray(), await receive()
+    body += message.get("body", b"")
+    while message.get("more_body") and len(body) <= MAX_CONTENT_BYTES:
+        message = await receive()
+        body += message.get("body", b"")
+    unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return bytes(body), message["type"] == "http.request", replay
+
+
+def _observed(send: Send, call: Call) -> Send:
+    async def observe(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            call.status = call.status or usage_status(message["status"])
+            echo = REQUEST_ID.encode(), call.decision.request_id.encode()
+            message = {**message, "headers": [*message.get("headers", ()), echo]}
+        await send(message)
+
+    return observe
+
+
+async def _reject(scope: Scope, send: Send, told: Rejection) -> None:
+    if scope["type"] == "websocket":
+        return await send({"type": "websocket.close", "code": _POLICY_VIOLATION})
+    headers = [(name.encode(), value.encode()) for name, value in told.headers.items()]
+    await send({"type": "http.response.start", "status": told.status, "headers": headers})
+    return await send({"type": "http.response.body", "body": told.body.encode()})

@@ -1,0 +1,22 @@
+"""Routes as a bridge writes them: "POST /brokers/{broker_id}/rooms"."""
+
+import re
+
+from authz.errors import InvalidArgument
+
+_ROUTE = re.compile(r"([A-Z]+|\*) +(/\S*)")
+_PARAMETER = re.compile(r"\{(\w+)(:path)?\}")
+
+
+def compile_route(route: str) -> re.Pattern[str]:
+    """A pattern for "METHOD /path", whose named groups are the path's parameters."""
+    parts = _ROUTE.fullmatch(route)
+    if not parts or {"{", "}"} & set(_PARAMETER.sub("", parts[2])):
+        raise InvalidArgument.at(route, 'must be like "GET /rooms/{id}" or "* /files/{name:path}"')
+    method, path = parts.groups()
+    pattern, position = {"*": "[A-Z]+", "GET": "(?:GET|HEAD)"}.get(method, method) + " ", 0
+    for parameter in _PARAMETER.finditer(path):
+        pattern += re.escape(path[position : parameter.start()])
+        pattern += f"(?P<{parameter[1]}>{'.*' if parameter[2] else '[^/]+'})"
+        position = parameter.end()
+    return re.compile(pattern + re.escape(path[position:]), re.DOTALL)

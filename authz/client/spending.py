@@ -1,0 +1,70 @@
+"""An admitted call while it is under way, and the report that it comes to."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any
+
+from authz.decision import Decision
+from authz.errors import AuthzError, InvalidArgument
+from authz.tenants.usage import Attempt, UsageStatus
+
+log = logging.getLogger("authz")
+
+
+class Call:
+    """Set `units`, `cost_usd`, `provider` or `status` to report them. What is unset is estimated.
+
+    Unless it is set, the status is OK, or UPSTREAM_ERROR if the block raised.
+    """
+
+    __slots__ = (
+        *("cost_usd", "decision", "provider", "status", "units"),
+        *("_began", "_earlier_attempts"),
+    )
+
+    def __init__(self, decision: Decision) -> None:
+        self.decision = decision
+        self._earlier_attempts: list[Attempt] = []
+        self._begin(next(iter(decision.providers), None))
+
+    def fail_over(self, to: str) -> None:
+        """Note that the current provider failed, and that another is being tried."""
+        if self.provider is None:
+            raise InvalidArgument.at("provider", "must be set before failing over from it")
+        self._earlier_attempts.append(Attempt(**self._attempt(UsageStatus.UPSTREAM_ERROR)))
+        self._begin(to)
+
+    def _begin(self, provider: str | None) -> None:
+        self.provider = provider
+        self.units: int | None = None
+        self.cost_usd: float | None = None
+        self.status: UsageStatus | None = None
+        self._began = perf_counter()
+
+    def _attempt(self, presumed: UsageStatus) -> dict[str, Any]:
+        return {
+            "provider": self.provider,
+            "status": self.status or presumed,
+            "units": self.units,
+            "cost_usd": self.cost_usd,
+            "latency_ms": (perf_counter() - self._began) * 1000,
+        }
+
+
+@contextmanager
+def reporting(call: Call, error: BaseException | None) -> Iterator[dict[str, Any]]:
+    """Yields the fields of the call's Usage. Failing to send it must not fail the work."""
+    presumed = UsageStatus.OK
+    if error:  # Being cancelled or interrupted says nothing of the provider.
+        failed = isinstance(error, Exception)
+        presumed = UsageStatus.UPSTREAM_ERROR if failed else UsageStatus.UNSPECIFIED
+    decision = call.decision
+    try:
+        yield call._attempt(presumed) | {
+            "reservation_id": decision.reservation_id,
+            "earlier_attempts": call._earlier_attempts,
+        }
+    except AuthzError as failure:
+        log.warning("request %s stays charged at its estimate: %s", decision.request_id, failure)
