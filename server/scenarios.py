@@ -1,12 +1,16 @@
 """Scenarios: calls and the answers expected of them, kept as YAML and run against an authority."""
 
+import time
 from collections.abc import Callable, Iterator
 from datetime import date, datetime
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
+import msgspec
 import yaml
 
+from authz import Authority
 from authz.errors import AuthzError, InvalidArgument, Problem, did_you_mean
 from authz.fields import MAX_LIST, Moment, Name, number_up_to, whole_number_up_to
 from authz.files import FilePath, load, parse_json
@@ -107,6 +111,10 @@ class Suite(Record):
     config: Name | None = None
     now: Moment | None = None
 
+    def __post_init__(self) -> None:
+        if not (self.scenarios and all(scenario.steps for scenario in self.scenarios)):
+            raise InvalidArgument.at("scenarios", "must not be empty, and each needs a step")
+
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -172,6 +180,26 @@ class Runner(NamedTuple):
             saved[step.save] = response
         because = f" ({response['message']})" if "message" in response else ""
         yield from (each + because for each in _differences(expect, response, ""))
+
+
+def call_library(authority: Authority, operation: str, fields: Fields) -> Fields:
+    response = RPCS[operation].response_fields(getattr(authority, operation)(**fields))
+    as_json: Fields = msgspec.json.decode(msgspec.json.encode(response))
+    return as_json
+
+
+def run_offline(folder: Path, suite: Suite, scenario: Scenario) -> list[str]:
+    """The scenario's failures on a throwaway store, where time moves only by `wait`."""
+    waits = [suite.now.timestamp() if suite.now else time.time()]
+    with Authority(
+        ":memory:",
+        tokens=suite.tokens and folder / suite.tokens,
+        config=suite.config and folder / suite.config,
+        clock=lambda: sum(waits),
+    ) as authority:
+        return Runner(folder, partial(call_library, authority), waits.append).failures(
+            suite, scenario
+        )
 
 
 def _resolved(value: Any, saved: Fields) -> Any:

@@ -1,65 +1,34 @@
-"""One server process, from binding its port to a graceful stop."""
+"""`authz serve`: one process, or a supervisor of several."""
 
 import logging
-import signal
-import threading
-from concurrent.futures import ThreadPoolExecutor
+from array import array
 
-import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
-
-from authz import Authority, FailedPrecondition
-from authz.wire import SERVICES
-
-from . import grpc_door
-from .addresses import Address
+from .journal import Journal
+from .metrics import ROW_LENGTH, Metrics
+from .settings import Settings
+from .worker import stop_on_signals, work
 
 log = logging.getLogger("authz")
 
-# Each call that waits for a commit holds a thread, so this is also the largest group commit.
-_THREADS = 128
-_GRACE_SECONDS = 5
-_LARGEST_MESSAGE_BYTES = 16 * 1024 * 1024
 
+def serve(settings: Settings) -> None:
+    """Serve until SIGTERM or SIGINT."""
 
-def serve(authority: Authority, listen: Address) -> None:
-    """Serve until SIGTERM or SIGINT, then finish the calls that are under way."""
-    if not listen.is_local:
-        raise FailedPrecondition(f"{listen} is not a loopback address, and this server is open")
-    stopping = threading.Event()
-    for signal_number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(signal_number, lambda *_: stopping.set())
+    def announce() -> None:
+        if not settings.keys:
+            log.warning("the server is open: without --keys, any local program may do anything")
+        if settings.http:
+            log.info("serving HTTP on %s", settings.http)
+        log.info("serving gRPC on %s", settings.listen)
 
-    server = grpc.server(
-        ThreadPoolExecutor(_THREADS, "authz-rpc"),
-        options=[
-            ("grpc.so_reuseport", False),  # or a second server would share the port in silence
-            ("grpc.max_receive_message_length", _LARGEST_MESSAGE_BYTES),
-        ],
-    )
-    grpc_door.add_services(server, authority)
-    names = [service.full_name for service in SERVICES]
-    health_service = health.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
-    reflection.enable_server_reflection(
-        [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
-    )
-    try:
-        port = server.add_insecure_port(str(listen))
-    except RuntimeError:
-        raise FailedPrecondition(f"cannot listen on {listen}; is the port taken?") from None
-    server.start()
-    log.warning("no caller keys: any program on this machine may do anything")
-    log.info("serving gRPC on %s", listen._replace(port=port))
+    stopping = stop_on_signals()
+    with Journal() as journal:
+        settings = settings.checked()
+        if settings.workers == 1:
+            metrics = Metrics(array("d", [0] * ROW_LENGTH), row=0)
+            work(settings, journal, metrics, stopping, announce)
+        else:
+            from .supervisor import supervise
 
-    reported = None
-    while not stopping.is_set():
-        if (ready := bool(authority.readiness())) != reported:
-            reported, status = ready, health_pb2.HealthCheckResponse
-            for name in ("", *names):
-                health_service.set(name, status.SERVING if ready else status.NOT_SERVING)
-        stopping.wait(0.25)
-    health_service.enter_graceful_shutdown()
-    server.stop(_GRACE_SECONDS).wait()
-    log.info("stopped")
+            supervise(settings, stopping, announce)
+        log.info("stopped")

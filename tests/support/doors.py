@@ -11,6 +11,7 @@ from grpc_status import rpc_status
 
 from authz import Authority, AuthzError
 from authz.wire import RPCS, fields_of
+from authz_server.scenarios import call_library
 from tests.support.servers import Server
 
 
@@ -56,10 +57,9 @@ class LibraryDoor:
 
     def call(self, operation, **fields):
         try:
-            result = getattr(self.authority, operation)(**fields)
+            return call_library(self.authority, operation, fields)
         except AuthzError as error:
             raise Refused(error.code, str(error), getattr(error, "field", None)) from None
-        return msgspec.json.decode(msgspec.json.encode(RPCS[operation].response_fields(result)))
 
     def restart(self):
         self.close()

@@ -1,0 +1,88 @@
+"""What can be learnt before deployment, with no server."""
+
+from pathlib import Path
+
+import click
+
+from authz.files import load, parse_json
+
+from .options import FILE, listed
+from .output import NO, OK, Output, Styled, with_output
+
+_EXISTING = click.Path(exists=True, dir_okay=False)
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=_EXISTING)
+@click.option("--manifest", multiple=True, type=_EXISTING, help="A manifest.")
+@click.option("--tokens", multiple=True, type=_EXISTING, help="A tokens file.")
+@click.option("--keys", multiple=True, type=_EXISTING, help="A keys file.")
+@click.option("--config", multiple=True, type=_EXISTING, help="A configuration.")
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@with_output
+def validate(out: Output, files: tuple[str, ...], strict: bool, **named: tuple[str, ...]) -> int:
+    """List every problem in manifests, tokens, keys and configuration.
+
+    Without a flag, a file is a configuration if it ends in .toml, tokens or keys if its name says
+    so, and otherwise a manifest.
+    """
+    from .. import validating
+
+    given = [(validating.kind_of(path), path) for path in files]
+    given += [(kind, path) for kind, paths in named.items() for path in paths]
+    if not given:
+        raise click.UsageError("give at least one file")
+    reports = validating.validate(given)
+    if not out.as_json({"files": reports}):
+        for report in reports:
+            verdict = Styled("invalid", "red") if report.problems else Styled("valid", "green")
+            out.line(f"{report.file}:", verdict, report.kind)
+            for label, remarks in (("error:", report.problems), ("warning:", report.warnings)):
+                for each in remarks:
+                    out.line(" ", label, *([f"{each.place}:"] if each.place else []), each.message)
+    return NO if any(each.problems or (strict and each.warnings) for each in reports) else OK
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=FILE)
+@with_output
+def test(out: Output, files: tuple[str, ...]) -> int:
+    """Run files of expected decisions, each scenario on a new, empty store."""
+    from ..scenarios import load_suite, run_offline
+
+    suites = [(path, load_suite(path)) for path in files]
+    results = [
+        (path, scenario.name, run_offline(Path(path).parent, suite, scenario))
+        for path, suite in suites
+        for scenario in suite.scenarios
+    ]
+    failed = sum(bool(failures) for _, _, failures in results)
+    keys = "file", "name", "failures"
+    if not out.as_json({"scenarios": [dict(zip(keys, each, strict=True)) for each in results]}):
+        for _, name, failures in results:
+            out.line(Styled("FAIL", "red") if failures else Styled("ok  ", "green"), name)
+            for failure in failures:
+                out.line("    ", failure)
+        out.line(f"{len(results) - failed} passed, {failed} failed")
+    return NO if failed else OK
+
+
+@click.command()
+@click.argument("plugin", type=click.Path())
+@click.option("--manifest", required=True, type=FILE, help="The plugin's manifest.")
+@click.option("--allow-module", multiple=True, callback=listed, help="Also allow these imports.")
+@with_output
+def scan(out: Output, plugin: str, manifest: str, allow_module: list[str]) -> int:
+    """List where a plugin's source needs what its manifest does not request."""
+    from authz import scanner
+
+    findings = scanner.scan(plugin, load(manifest, parse_json), allowed_modules=allow_module)
+    if not out.as_json({"findings": findings}):
+        for each in findings:
+            needs = Styled(
+                f"{each.capability or 'dynamic'}:", "red" if each.capability else "yellow"
+            )
+            out.line(f"{each.path}:{each.line}:", needs, each.message)
+        if not findings:
+            out.line("Nothing was found beyond what the manifest requests.")
+    return NO if findings else OK

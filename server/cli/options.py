@@ -1,0 +1,105 @@
+"""How a command reaches the server, and the options that several commands share."""
+
+import getpass
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import reduce, wraps
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import grpc
+
+from authz import Page, Unauthenticated, Unavailable
+from authz.client import Client
+from authz.fields import MAX_LIST
+
+from .output import with_output
+
+T = TypeVar("T")
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+FILE = click.Path(dir_okay=False)
+PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def setting(flag: str, help: str, **options: Any) -> Decorator:
+    """An option that has an AUTHZ_ variable."""
+    variable = "AUTHZ_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, help=help, envvar=variable, show_envvar=True, **options)
+
+
+def together(*options: Decorator) -> Decorator:
+    return lambda command: reduce(lambda done, option: option(done), reversed(options), command)
+
+
+def listed(_context: object, _option: object, values: Iterable[str]) -> list[str]:
+    """The callback of an option that may be repeated, or hold several names parted by commas."""
+    return [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
+def secret(given: str | None, what: str) -> str | None:
+    """`-` is read from standard input, so that no secret has to be in a shell's history."""
+    if given == "-":
+        given = getpass.getpass(f"{what}: ") if sys.stdin.isatty() else sys.stdin.readline()
+    return given and given.strip()
+
+
+def _login_name() -> str | None:
+    with suppress(KeyError, OSError):  # a container's user may have none
+        return getpass.getuser()
+    return None
+
+
+cluster_option = click.option("--cluster", help='Whose grants apply; "default" if absent.')
+actor_option = click.option(
+    "--actor", default=_login_name, show_default="you", help="Who did it, for the audit trail."
+)
+_connection = together(
+    setting("--server", "HOST:PORT or unix:PATH.", default="127.0.0.1:50051", metavar="ADDRESS"),
+    setting("--key", "The caller key; - reads it from standard input."),
+    setting("--tls", "Use TLS, trusting the system's CAs.", is_flag=True),
+    setting("--ca", "Use TLS, trusting this CA.", type=PEM),
+    setting("--cert", "A client certificate, for mutual TLS.", type=PEM),
+    setting("--cert-key", "That certificate's private key.", type=PEM),
+)
+
+
+def with_server(command: Callable[..., int | None]) -> Callable[..., None]:
+    """Adds the connection's options and --json, and hands the command a Client and an Output."""
+
+    @wraps(command)
+    def run(server: str, key: str | None, tls: bool, **arguments: Any) -> int | None:
+        ca, private, cert = pems = [arguments.pop(name) for name in ("ca", "cert_key", "cert")]
+        if bool(cert) != bool(private):
+            raise click.UsageError("--cert and --cert-key go together")
+        credentials = None
+        if tls or ca or cert:
+            credentials = grpc.ssl_channel_credentials(*(pem and pem.read_bytes() for pem in pems))
+        try:
+            with Client(
+                server, key=secret(key, "Key"), credentials=credentials, timeout=20
+            ) as client:
+                return command(client=client, **arguments)
+        except Unauthenticated as error:
+            raise Unauthenticated(f"{error}. Set AUTHZ_KEY") from None
+        except Unavailable as error:
+            if not str(error).startswith("no answer"):
+                raise
+            hint = "Is it running? See --server, and --ca for TLS"
+            raise Unavailable(f"no answer from {server}. {hint}. ({_cause(error)})") from None
+
+    return _connection(with_output(run))
+
+
+def _cause(error: Exception) -> str:
+    return str(error).rpartition(": ")[2]
+
+
+def every(list_page: Callable[..., Page[T]], **fields: Any) -> Iterator[T]:
+    page = list_page(page_size=MAX_LIST, **fields)
+    yield from page
+    while page.next_page_token:
+        page = list_page(page_size=MAX_LIST, page_token=page.next_page_token, **fields)
+        yield from page

@@ -1,0 +1,74 @@
+"""`authz serve`, and the commands that work on a store directly."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from authz.authority import DEFAULT_RETENTION_DAYS
+from authz.store import moving
+
+from ..addresses import Address
+from ..serve import serve as run_server
+from ..settings import Settings
+from ..tls import Tls
+from .options import FILE, PEM, Decorator, setting
+from .output import Output, with_output
+
+
+def _address(flag: str, help: str, **options: Any) -> Decorator:
+    return setting(flag, help, type=Address.parse, metavar="ADDRESS", **options)
+
+
+_db = setting("--db", "An SQLite file, or a postgresql:// URL.", default="authz.db")
+
+
+@click.command()
+@_address("--listen", "Serve gRPC at HOST:PORT or unix:PATH.", default="127.0.0.1:50051")
+@_address("--http", "Also serve HTTP, there.")
+@_db
+@setting("--tokens", "Tenants' tokens. Reloaded on change.", type=FILE)
+@setting("--config", "Services, ladders and prices. Reloaded on change.", type=FILE)
+@setting("--keys", "Callers' keys. Without them the server is open, and local.", type=FILE)
+@setting("--tls-cert", "Serve TLS with this certificate chain.", type=PEM)
+@setting("--tls-key", "The certificate's private key.", type=PEM)
+@setting("--tls-client-ca", "Require client certificates from this CA.", type=PEM)
+@setting("--workers", "Processes that share the ports.", type=click.IntRange(1, 256), default=1)
+@setting(
+    "--retention-days",
+    "How long usage events are kept.",
+    type=click.IntRange(1),
+    default=DEFAULT_RETENTION_DAYS,
+)
+@setting("--log-allows", "Log allows as well as denials.", is_flag=True)
+def serve(
+    tls_cert: Path | None, tls_key: Path | None, tls_client_ca: Path | None, **settings: Any
+) -> None:
+    """Run the server."""
+    tls = Tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_key else None
+    if tls is None and (tls_cert or tls_key or tls_client_ca):
+        raise click.UsageError("TLS needs both --tls-cert and --tls-key")
+    run_server(Settings(tls=tls, **settings))
+
+
+@click.command()
+@_db
+@click.argument("destination", type=click.Path(path_type=Path))
+@with_output
+def backup(out: Output, db: str, destination: Path) -> None:
+    """Copy an SQLite store, while it is in use, to a new file."""
+    moving.back_up(db, destination)
+    size = destination.stat().st_size
+    if not out.as_json({"backup": str(destination), "bytes": size}):
+        out.line(f"Backed up {db} to {destination} ({size:,} bytes).")
+
+
+@click.command()
+@click.option("--from", "source", required=True, type=FILE, help="An SQLite store, not in use.")
+@setting("--to", "An empty store: a postgresql:// URL.", required=True)
+@with_output
+def migrate(out: Output, source: str, to: str) -> None:
+    """Copy everything from SQLite to PostgreSQL."""
+    counts = moving.migrate(source, to)
+    if not out.as_json({"rows": counts}):
+        out.table(["Table", "Rows copied"], counts.items(), numbers=["Rows copied"])

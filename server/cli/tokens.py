@@ -1,0 +1,203 @@
+"""`authz tokens`. A new secret goes alone to standard output, so that it can be captured."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import click
+import msgspec
+
+from authz import FailedPrecondition, IssuedToken, Limit, NotFound, TokenInfo, TokenState, fields
+from authz.client import Client
+from authz.errors import did_you_mean, quoted
+from authz.requests import CLEARABLE
+from authz.tenants.tokens import FILE
+
+from .options import actor_option, every, listed, together, with_server
+from .output import Output, Styled, shown
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_LIMIT_KEYS = Limit.__struct_fields__
+_LIMIT = re.compile(r"(?P<capability>.+?)(?:\.(?P<key>\w*_\w*))?=(?P<amount>[0-9._]+|none)")
+
+
+def _from_now(text: str) -> datetime:
+    if parts := re.fullmatch(r"([0-9]{1,6})([smhd])|0", text):
+        seconds = int(parts[1]) * _SECONDS[parts[2]] if parts[1] else 0
+        return datetime.now(UTC) + timedelta(seconds=seconds)
+    try:
+        return fields.moment(text)
+    except ValueError:
+        raise ValueError("must be like 90m, 24h, 30d or 2030-01-31T00:00:00Z") from None
+
+
+def _limit(text: str) -> tuple[str, str, float | None]:
+    parts = _LIMIT.fullmatch(text)
+    if not parts:
+        raise ValueError("must be like search:web=200 or search:web.cost_usd_day=2.50")
+    key = parts["key"] or "requests_day"
+    if key not in _LIMIT_KEYS:
+        hint = did_you_mean(key, _LIMIT_KEYS) or f"; they are {', '.join(_LIMIT_KEYS)}"
+        raise ValueError(f"{quoted(key)} is not a limit{hint}")
+    return parts["capability"], key, None if parts["amount"] == "none" else float(parts["amount"])
+
+
+_terms = together(
+    click.option("--scope", "scopes", multiple=True, callback=listed, help="What it may use."),
+    click.option(
+        "--limit",
+        "limits",
+        multiple=True,
+        type=_limit,
+        metavar="CAPABILITY[.KEY]=N",
+        help="KEY is requests_day if absent. N may be none.",
+    ),
+    click.option("--expires", "expires_at", type=_from_now, metavar="WHEN", help="30d, or a time."),
+    click.option("--browser-owner", nargs=2, metavar="AGENT USER", help="Pin browsers to these."),
+    click.option(
+        "--browser-agent", "agents", multiple=True, callback=listed, help="Allow only these."
+    ),
+    actor_option,
+)
+
+
+def _fields(options: dict[str, Any], current: dict[str, Limit]) -> dict[str, Any]:
+    # The RPC replaces a capability's limits whole, so those not mentioned are sent back.
+    limits: dict[str, dict[str, float | None]] = {}
+    for capability, key, amount in options.pop("limits"):
+        kept = msgspec.to_builtins(current.get(capability, Limit()))
+        limits.setdefault(capability, kept)[key] = amount
+    owner, agents = options.pop("browser_owner"), options.pop("agents")
+    return options | {
+        "limits": limits,
+        "browser_owner": owner and {"agent": owner[0], "user": owner[1]},
+        "browser_allowed_agents": agents or None,
+    }
+
+
+@click.group()
+def tokens() -> None:
+    """Issue, list, update, rotate and revoke tenants' tokens."""
+
+
+@tokens.command()
+@click.argument("tenant")
+@_terms
+@with_server
+def issue(client: Client, out: Output, **options: Any) -> None:
+    """Make a token. Its secret is shown this once."""
+    if not options["scopes"]:
+        raise click.UsageError("give at least one --scope, or the token can do nothing")
+    _hand_over(out, client.issue_token(**_fields(options, {})))
+
+
+@tokens.command("list")
+@click.argument("token_id", required=False)
+@click.option("--tenant", help="Only this tenant's.")
+@with_server
+def list_tokens(client: Client, out: Output, token_id: str | None, tenant: str | None) -> None:
+    """List the tokens, or show one."""
+    if token_id is not None:
+        return _show(out, _get(client, token_id))
+    found = sorted(every(client.list_tokens, tenant=tenant), key=lambda each: each.tenant)
+    if out.as_json({"tokens": found}):
+        return None
+    return out.table(
+        ["Token id", "Tenant", "State", "Scopes"],
+        ((each.token_id, each.tenant, _state(each), each.scopes) for each in found),
+        prose=["Scopes"],
+        empty="There are no tokens. Make one with `authz tokens issue`.",
+    )
+
+
+@tokens.command()
+@click.argument("token_id")
+@_terms
+@click.option("--active/--inactive", default=None, help="Switch it on or off.")
+@click.option(
+    "--clear",
+    multiple=True,
+    type=click.Choice(CLEARABLE),
+    metavar="FIELD",
+    help=f"Empty one of: {', '.join(CLEARABLE)}.",
+)
+@with_server
+def update(client: Client, out: Output, **options: Any) -> None:
+    """Change what is given, and keep the rest. Scopes are replaced whole."""
+    current = {} if "limits" in options["clear"] else _get(client, options["token_id"]).limits
+    _show(out, client.update_token(**_fields(options, current)))
+
+
+@tokens.command()
+@click.argument("token_id")
+@click.option("--grace", type=_from_now, default="24h", metavar="WHEN", help="The old one's end.")
+@actor_option
+@with_server
+def rotate(client: Client, out: Output, token_id: str, grace: datetime, actor: str) -> None:
+    """Issue a twin, and let the old token expire after a grace period."""
+    old = _get(client, token_id)
+    if old.source == FILE:
+        raise FailedPrecondition(
+            f"{token_id} is in the tokens file; add its twin there, and give it an expires_at"
+        )
+    if old.state is not TokenState.ACTIVE:
+        raise FailedPrecondition(f"{token_id} is {shown(old.state)}; issue a new token instead")
+    terms = {name: getattr(old, name) for name in CLEARABLE}
+    # Shown first, so that the secret is not lost if the second step fails.
+    _hand_over(out, client.issue_token(tenant=old.tenant, actor=actor, **terms))
+    ends = min(grace, old.expires_at or grace)
+    client.update_token(token_id=token_id, expires_at=ends, actor=actor)
+    out.note(f"{token_id} expires at {shown(ends)}.")
+
+
+@tokens.command()
+@click.argument("token_id")
+@actor_option
+@with_server
+def revoke(client: Client, out: Output, token_id: str, actor: str) -> None:
+    """End a token for good."""
+    token = client.revoke_token(token_id=token_id, actor=actor)
+    if not out.as_json({"token": token}):
+        out.line(f"Revoked {token.token_id} of tenant {token.tenant}.")
+
+
+def _get(client: Client, token_id: str) -> TokenInfo:
+    for token in client.list_tokens(token_id=token_id or "-"):
+        return token
+    raise NotFound("that is not the id of any token; `authz tokens list` shows them")
+
+
+def _state(token: TokenInfo) -> Styled:
+    if token.state is TokenState.ACTIVE and token.expires_at:
+        return Styled(f"until {token.expires_at:%Y-%m-%d}", "yellow")
+    return Styled(token.state, "green" if token.state is TokenState.ACTIVE else "red")
+
+
+def _hand_over(out: Output, issued: IssuedToken) -> None:
+    if not out.as_json(issued):
+        click.echo(issued.token)
+        out.note(f"That is the secret of {issued.token_id}. It cannot be shown again.")
+        for warning in issued.warnings:
+            out.note(f"Warning: {warning}")
+
+
+def _show(out: Output, token: TokenInfo) -> None:
+    if out.as_json({"token": token}):
+        return
+    owner, agents = token.browser_owner, token.browser_allowed_agents
+    out.line(Styled(token.token_id, "bold"), "of", token.tenant, "is", Styled(token.state, "bold"))
+    out.facts(
+        {
+            "Source": token.source,
+            "Expires": token.expires_at,
+            "Scopes": token.scopes,
+            "Browser owner": owner and (owner.agent, owner.user),
+            "Browser agents": "none" if agents == () else agents,
+        }
+        | {
+            f"Limit on {name}": [f"{key}={n}" for key, n in msgspec.to_builtins(limit).items()]
+            for name, limit in sorted(token.limits.items())
+        }
+    )
+    for warning in token.warnings:
+        out.line(Styled("Warning:", "yellow"), warning)

@@ -1,0 +1,111 @@
+"""A request that a proxy asks about. Envoy's door and forward-auth both come here."""
+
+from collections.abc import Mapping
+from string import punctuation
+from typing import Annotated, NamedTuple
+from urllib.parse import quote
+
+from msgspec.structs import asdict
+
+from authz import Decision, InvalidArgument, Obligations, Reason
+from authz.decision import Denial
+from authz.fields import CapabilityName, Name, one_of
+from authz.headers import REQUEST_ID, Headers, credentials
+from authz.records import Record
+from authz.validation import read
+from authz.web import body_text
+
+from .callers import Caller
+from .desk import Desk, Fields
+
+_HEADER_SAFE = punctuation.replace("%", "").replace(",", "")
+
+
+class Route(Record):
+    """What the proxy's configuration says of a route. A client has no say in any of it."""
+
+    capability: CapabilityName
+    provider: Name | None = None
+    broker_id: Name | None = None
+    role: Name | None = None
+    cluster: Name | None = None
+    target: Name = "request"  # whose URL a service judges: "request", "none", or a header's name
+    body: Annotated[str, one_of("scan", "ignore")] = "scan"
+
+
+class ProxiedRequest(NamedTuple):
+    request_id: str
+    headers: Headers
+    origin: str  # scheme and host
+    path: str
+    body: bytes
+    size: int  # of the whole body, as far as is known
+    whole: bool
+
+
+def judge(
+    desk: Desk, caller: Caller, kind: type[Route], options: Mapping[str, str], asked: ProxiedRequest
+) -> tuple[Decision, Route | None]:
+    try:
+        route = read(kind, dict(options))
+    except InvalidArgument as error:
+        # A misspelt broker_id would skip a stage, so an unknown key is as bad as no capability.
+        denial = Denial(Reason.ROUTE_UNMAPPED, f"mend the route in the proxy's settings: {error}")
+        return _denied(desk, caller, denial, {}, asked), None
+
+    check = {key: value for key in _CHECKED if (value := getattr(route, key))}
+    content = ""
+    if route.body == "scan":
+        text = body_text(asked.headers, asked.body, whole=asked.whole)
+        if isinstance(text, Denial):
+            return _denied(desk, caller, text, check, asked), route
+        content = text
+    check |= credentials(asked.headers)
+    check |= {"request_id": asked.request_id, "path": asked.path, "content": content}
+    if desk.authority.guards_target(route.capability):
+        check["target"] = _target(route, asked)
+    return desk.perform("check", check, caller, {}), route
+
+
+_CHECKED = ("capability", "provider", "broker_id", "role", "cluster")
+
+
+def _denied(
+    desk: Desk, caller: Caller, denial: Denial, check: Fields, asked: ProxiedRequest
+) -> Decision:
+    decision = denial.as_decision(asked.request_id)
+    desk.note_decision(decision, check, caller)
+    return decision
+
+
+def _target(route: Route, asked: ProxiedRequest) -> Fields:
+    urls = {"request": asked.origin + asked.path, "none": ""}
+    return {
+        "url": urls.get(route.target, asked.headers.get(route.target.lower(), "")),
+        "origin": asked.headers.get("origin"),
+        "request_bytes": asked.size,
+    }
+
+
+def upstream_headers(decision: Decision) -> dict[str, str]:
+    """What the guarded service is told. Names are percent-encoded, so any can be a header."""
+    obligations = asdict(decision.obligations or Obligations())
+    owner, url = obligations.pop("browser_owner"), obligations.pop("url")
+    told = {
+        "tenant": decision.tenant,
+        "reservation": decision.reservation_id,
+        "browser_agent": owner and owner.agent,
+        "browser_user": owner and owner.user,
+        **obligations,
+    }
+    values = {name: _encoded(value) for name, value in told.items() if value is not None}
+    if decision.providers:
+        values["providers"] = ",".join(map(_encoded, decision.providers))
+    if url:
+        values["url"] = url  # already ASCII
+    headers = {"x-authz-" + name.replace("_", "-"): value for name, value in values.items()}
+    return headers | {REQUEST_ID: decision.request_id}
+
+
+def _encoded(value: object) -> str:
+    return quote(str(value), safe=_HEADER_SAFE)

@@ -1,0 +1,1 @@
+"""The HTTP port: JSON routes, forward-auth, readiness and metrics."""

@@ -1,0 +1,45 @@
+"""Forward-auth, for nginx and Traefik. The query string is the route; 2xx is the only yes."""
+
+from starlette.responses import Response
+
+from authz import AuthzError, Decision
+from authz.fields import MAX_CONTENT_BYTES
+from authz.web import rejection
+
+from ..proxied import ProxiedRequest, Route, judge, upstream_headers
+from .endpoints import Endpoint, Exchange
+
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+
+
+async def _forward_auth(exchange: Exchange) -> Response:
+    caller, options, headers = exchange.admit(), exchange.query(), exchange.headers
+    for_nginx = options.get("proxy") == "nginx" and options.pop("proxy")
+    body = await exchange.body(MAX_CONTENT_BYTES)
+    stated_size = headers.get("x-forwarded-content-length", "")
+    asked = ProxiedRequest(
+        exchange.request_id,
+        headers,
+        origin=headers.get("x-forwarded-proto", "") + "://" + headers.get("x-forwarded-host", ""),
+        path=headers.get("x-forwarded-uri", ""),
+        body=body,
+        size=max(len(body), int(stated_size[:15]) if stated_size.isdecimal() else 0),
+        whole=True,
+    )
+    outcome: Decision | AuthzError
+    try:
+        outcome, _ = await exchange.blocking(
+            lambda: judge(exchange.desk, caller, Route, options, asked)
+        )
+    except AuthzError as error:
+        outcome = exchange.desk.note_failure(error, "check", asked.request_id)
+    if isinstance(outcome, Decision) and outcome.allowed:
+        return Response(headers=upstream_headers(outcome))
+
+    status, told, text = rejection(outcome, asked.request_id)
+    if for_nginx:  # It drops the body, and turns any status but 401 and 403 into 500.
+        return Response(None, 403, told | {"x-authz-status": str(status), "x-authz-denial": text})
+    return Response(text, status, told)
+
+
+ENDPOINTS = (Endpoint(_METHODS, "/v1/forward-auth", "check", _forward_auth),)

@@ -1,0 +1,33 @@
+"""Liveness and readiness, which need no key, and metrics, which do."""
+
+import asyncio
+from types import SimpleNamespace
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.responses import Response
+
+from .endpoints import Endpoint, Exchange, json_response
+
+
+async def _health(_: Exchange) -> dict[str, str]:
+    return {"status": "ok"}
+
+
+async def _readiness(exchange: Exchange) -> Response:
+    # Not on the doors' threads: a busy server is still a ready one.
+    readiness = await asyncio.to_thread(exchange.desk.readiness)
+    return json_response(readiness, 200 if readiness else 503)
+
+
+async def _metrics(exchange: Exchange) -> Response:
+    exchange.admit()
+    families = exchange.desk.metrics.families(await asyncio.to_thread(exchange.desk.readiness))
+    text = generate_latest(SimpleNamespace(collect=lambda: families))
+    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+ENDPOINTS = (
+    Endpoint(["GET"], "/healthz", "health", _health),
+    Endpoint(["GET"], "/readyz", "readiness", _readiness),
+    Endpoint(["GET"], "/metrics", "metrics", _metrics),
+)

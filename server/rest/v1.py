@@ -1,0 +1,49 @@
+"""The /v1 routes, which take and return the fields of the RPCs."""
+
+from functools import partial
+
+from authz import Forbidden, InvalidArgument
+from authz.headers import KEY, credentials, given_request_id
+
+from ..callers import Caller
+from ..desk import Fields
+from .endpoints import Endpoint, Exchange
+
+_A_TENANT = Caller("", "viewer")
+
+
+async def _post(exchange: Exchange) -> Fields:
+    caller = exchange.admit()
+    return await exchange.perform(caller, await exchange.fields())
+
+
+async def _check(exchange: Exchange) -> Fields:
+    caller, fields = exchange.admit(), await exchange.fields()
+    for name in ("broker_id", "role"):
+        if fields.get(name, "") is None:  # An unset variable must not skip a stage.
+            raise InvalidArgument.at(name, "must not be null; leave it out if there is none")
+    answer = await exchange.perform(caller, fields)
+    exchange.request_id = given_request_id(answer, "request_id") or exchange.request_id
+    return answer
+
+
+async def _report(exchange: Exchange) -> Fields:
+    """For a caller's key, or for a tenant's own token, which shows that tenant alone."""
+    presented = credentials(exchange.headers)
+    caller = _A_TENANT if presented and KEY not in exchange.headers else exchange.admit()
+    fields = exchange.query(lists=["group_by"])
+    if presented:
+        tenant = await exchange.blocking(partial(exchange.desk.authority.tenant_of, **presented))
+        if fields.get("tenant", "") not in ("", tenant):
+            raise Forbidden("a tenant's token shows only that tenant")
+        fields["tenant"] = tenant
+    return await exchange.perform(caller, fields)
+
+
+ENDPOINTS = (
+    Endpoint(["POST"], "/v1/check", "check", _check),
+    Endpoint(["POST"], "/v1/register", "register", _post),
+    Endpoint(["POST"], "/v1/usage", "usage", _post),
+    Endpoint(["GET"], "/v1/usage/summary", "usage_summary", _report),
+    Endpoint(["GET"], "/v1/limits/status", "limits_status", _report),
+)

@@ -1,0 +1,42 @@
+"""The broker workshop's routes: the catalog, and a broker's consent."""
+
+from typing import Any
+
+from authz import InvalidArgument
+
+from ..desk import Fields
+from .endpoints import Endpoint, Exchange
+
+_ROOT = "/api/broker_workshop"
+_INSTANCE = _ROOT + "/instances/{broker_id:path}/capabilities"
+
+
+async def _capabilities(exchange: Exchange) -> Any:
+    caller = exchange.admit()
+    return (await exchange.perform(caller, exchange.query(lists=["names"])))["capabilities"]
+
+
+async def _status(exchange: Exchange) -> Any:
+    caller = exchange.admit()
+    return (await exchange.perform(caller, _with_url(exchange, {})))["broker"]
+
+
+async def _consent(exchange: Exchange) -> Any:
+    caller = exchange.admit()
+    return (await exchange.perform(caller, _with_url(exchange, await exchange.fields())))["broker"]
+
+
+def _with_url(exchange: Exchange, fields: Fields) -> Fields:
+    for name, value in (*exchange.request.path_params.items(), *exchange.query().items()):
+        if fields.setdefault(name, value) != value:
+            raise InvalidArgument.at(name, "is given twice, with different values")
+    return fields
+
+
+ENDPOINTS = (
+    Endpoint(["GET"], f"{_ROOT}/capabilities/registry", "list_capabilities", _capabilities),
+    Endpoint(["GET"], f"{_ROOT}/capabilities/describe", "list_capabilities", _capabilities),
+    Endpoint(["GET"], f"{_INSTANCE}/status", "get_broker", _status),
+    Endpoint(["POST"], f"{_INSTANCE}/approve", "consent", _consent),
+    Endpoint(["POST"], f"{_ROOT}/instances/consent", "consent", _consent),
+)

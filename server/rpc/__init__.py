@@ -1,0 +1,1 @@
+"""The gRPC port: our own services, Envoy's, health and reflection."""

@@ -1,0 +1,80 @@
+"""The gRPC server, from binding its port to a graceful stop."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+from types import SimpleNamespace
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
+
+from authz import FailedPrecondition
+
+from ..desk import Desk
+from ..settings import Settings
+from ..threads import SheddingPool
+from .services import add_services
+from .streams import Streams
+
+# Each call that waits for a commit holds a thread, so this is also the largest group commit.
+_THREADS = 128
+_BACKLOG = 2048
+_LARGEST_MESSAGE_BYTES = 16 * 1024 * 1024
+# Balancing is by connection, so connections must end for load to reach a new worker or replica.
+_CONNECTION_AGE_SECONDS = 30
+
+
+class GrpcDoor:
+    def __init__(self, desk: Desk, settings: Settings) -> None:
+        self._server = grpc.server(
+            SheddingPool("authz-rpc", threads=_THREADS, backlog=_BACKLOG),
+            options=[
+                ("grpc.so_reuseport", settings.workers > 1),
+                ("grpc.max_receive_message_length", _LARGEST_MESSAGE_BYTES),
+                ("grpc.max_connection_age_ms", _CONNECTION_AGE_SECONDS * 1000),
+            ],
+        )
+        self._streams = Streams(desk)
+        self._names = add_services(self._server, desk)
+        if find_spec("envoy") and find_spec("xds"):
+            from .envoy import add_envoy_services
+
+            self._names += add_envoy_services(self._server, desk, self._streams)
+        self._health = health.HealthServicer()
+        self._ready: bool | None = None
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        self._add_reflection([*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME])
+        try:
+            if settings.tls:
+                self._server.add_secure_port(str(settings.listen), settings.tls.credentials())
+            else:
+                self._server.add_insecure_port(str(settings.listen))
+        except RuntimeError:
+            raise FailedPrecondition(f"cannot listen on {settings.listen}") from None
+        self.report(bool(desk.readiness()))
+        self._server.start()
+
+    def report(self, ready: bool) -> None:
+        if ready != self._ready:
+            self._ready, status = ready, health_pb2.HealthCheckResponse
+            for name in ("", *self._names):
+                self._health.set(name, status.SERVING if ready else status.NOT_SERVING)
+
+    def stop(self, grace_seconds: float) -> None:
+        self._health.enter_graceful_shutdown()
+        stopped = self._server.stop(grace_seconds)
+        self._streams.cancel()
+        stopped.wait()
+
+    def _add_reflection(self, names: list[str]) -> None:
+        servicer = reflection.ReflectionServicer(names)
+
+        @self._streams.apart
+        def reflect(requests: Any, context: grpc.ServicerContext) -> Iterator[Any]:
+            with self._streams.admitted("reflection", context):
+                yield from servicer.ServerReflectionInfo(requests, context)
+
+        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(  # type: ignore[no-untyped-call]
+            SimpleNamespace(ServerReflectionInfo=reflect), self._server
+        )

@@ -1,0 +1,73 @@
+"""Envoy's gRPC access log, read as Usage reports.
+
+The log is lossy and unacknowledged. A call whose entry is lost stays charged at its estimate.
+"""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import grpc
+from envoy.data.accesslog.v3.accesslog_pb2 import AccessLogType
+from envoy.service.accesslog.v3.als_pb2 import StreamAccessLogsResponse
+
+from authz import UsageStatus
+from authz.fields import MAX_COUNT
+from authz.headers import header_map
+from authz.web import usage_status
+
+from ...callers import Caller
+from ...desk import Desk, Fields
+from ..streams import Streams
+
+_FILTER = "envoy.filters.http.ext_authz"
+_FINAL = (AccessLogType.NotSet, AccessLogType.DownstreamEnd)
+_SETTLING_THREADS = 32  # so that the entries of one message share a commit
+
+
+def access_log_handler(
+    desk: Desk, streams: Streams
+) -> Callable[[Iterator[Any], grpc.ServicerContext], Any]:
+    settlers = ThreadPoolExecutor(_SETTLING_THREADS, "authz-settle")
+
+    def settle(caller: Caller, report: Fields) -> None:
+        try:
+            desk.perform("usage", report, caller, {})
+        except Exception as error:  # One bad entry must not cost the rest of the stream.
+            desk.note_failure(error, "usage", None)
+
+    @streams.apart
+    def receive(messages: Iterator[Any], context: grpc.ServicerContext) -> Any:
+        with streams.admitted("usage", context):
+            for message in messages:
+                # Asked each time, since a stream can outlive its key.
+                caller = desk.gate.admit("usage", header_map(context.invocation_metadata()))
+                reports = filter(None, map(_report, message.http_logs.log_entry))
+                list(settlers.map(partial(settle, caller), reports))
+        return StreamAccessLogsResponse()
+
+    return receive
+
+
+def _report(entry: Any) -> Fields | None:
+    common, response = entry.common_properties, entry.response
+    noted = common.metadata.filter_metadata[_FILTER].fields
+    if "reservation_id" not in noted or common.access_log_type not in _FINAL:
+        return None
+    status = usage_status(response.response_code.value)
+    return {
+        "reservation_id": noted["reservation_id"].string_value,
+        "status": status,
+        "units": _units(noted["units"].string_value, response, status),
+        "latency_ms": common.duration.ToNanoseconds() / 1e6,
+    }
+
+
+def _units(source: str, response: Any, status: UsageStatus) -> int | None:
+    if source == "response_bytes":
+        from_envoy = response.response_code_details != "via_upstream"
+        own_error_page = from_envoy and status is UsageStatus.UPSTREAM_ERROR
+        return 0 if own_error_page else int(response.response_body_bytes)
+    stated = response.response_headers.get(source.lower(), "").strip()
+    return int(stated) if stated.isdecimal() and len(stated) < len(str(MAX_COUNT)) else None

@@ -1,0 +1,98 @@
+"""`ext_authz` v3.
+
+Envoy allows on an empty response, and may be set to allow on an RPC's error. So every no, our own
+failures included, is a successful RPC that carries an explicit status.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import grpc
+from envoy.config.core.v3.base_pb2 import HeaderValueOption
+from envoy.service.auth.v3.external_auth_pb2 import CheckResponse
+from google.rpc import code_pb2
+
+from authz import AuthzError, Decision
+from authz.fields import Name, one_of
+from authz.headers import AUTHORIZATION, REQUEST_ID, Headers, given_request_id, header_map
+from authz.web import rejection
+
+from ...desk import Desk
+from ...proxied import ProxiedRequest, Route, judge, upstream_headers
+from ...threads import refuse_if_shed
+
+
+class EnvoyRoute(Route):
+    units: Name | None = None  # "response_bytes", or the name of a response header
+    settle: Annotated[str, one_of("access_log", "application")] = "access_log"
+
+
+class Authorization:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+
+    def Check(self, request: Any, context: grpc.ServicerContext) -> Any:
+        desk, attributes = self._desk, request.attributes
+        asked = _proxied(attributes.request.http, next(desk.request_ids))
+        try:
+            refuse_if_shed()
+            caller = desk.gate.admit("check", header_map(context.invocation_metadata()))
+            decision, route = judge(desk, caller, EnvoyRoute, attributes.context_extensions, asked)
+            if decision and isinstance(route, EnvoyRoute):
+                return _allow(decision, route, asked.headers)
+            return _deny(decision, asked.request_id)
+        except Exception as error:
+            return _deny(desk.note_failure(error, "check", asked.request_id), asked.request_id)
+
+
+def _proxied(http: Any, new_request_id: str) -> ProxiedRequest:
+    raw = ((each.key, each.raw_value or each.value) for each in http.header_map.headers)
+    headers = header_map((*http.headers.items(), *raw))
+    body = http.raw_body or http.body.encode()
+    size = max(http.size, len(body))
+    # Without `with_request_body` there is a body, by its length or its framing, that we never see.
+    partial = headers.get("x-envoy-auth-partial-body")
+    unseen = size > len(body) or (partial is None and "transfer-encoding" in headers)
+    return ProxiedRequest(
+        given_request_id(headers) or given_request_id(headers, "x-request-id") or new_request_id,
+        headers,
+        origin=f"{http.scheme or 'http'}://{http.host}",
+        path=http.path,
+        body=body,
+        size=size,
+        whole=not unseen and partial in (None, "false"),
+    )
+
+
+def _allow(decision: Decision, route: EnvoyRoute, sent: Headers) -> Any:
+    response, told = CheckResponse(), upstream_headers(decision)
+    response.status.code = code_pb2.OK
+    _overwrite(response.ok_response.headers, told)
+    _overwrite(response.ok_response.response_headers_to_add, {REQUEST_ID: decision.request_id})
+    # Envoy removes after it sets, so what is set must not be listed.
+    forged = [name for name in sent if name.replace("_", "-").startswith("x-authz-")]
+    response.ok_response.headers_to_remove.extend(
+        [AUTHORIZATION, *(name for name in forged if name not in told)]
+    )
+    if decision.reservation_id and route.settle == "access_log":
+        response.dynamic_metadata["reservation_id"] = decision.reservation_id
+        response.dynamic_metadata["units"] = route.units or ""
+    return response
+
+
+def _deny(cause: Decision | AuthzError, request_id: str) -> Any:
+    response, told = CheckResponse(), rejection(cause, request_id)
+    code = "PERMISSION_DENIED" if isinstance(cause, Decision) else cause.code
+    response.status.code = code_pb2.Code.Value(code)
+    response.denied_response.status.code = told.status
+    response.denied_response.body = told.body
+    _overwrite(response.denied_response.headers, told.headers)
+    return response
+
+
+def _overwrite(options: Any, headers: Mapping[str, str]) -> None:
+    for key, value in headers.items():
+        options.add(
+            header={"key": key, "value": value},
+            append_action=HeaderValueOption.OVERWRITE_IF_EXISTS_OR_ADD,
+        )

@@ -1,0 +1,51 @@
+"""AuthzService and AdminService. Each RPC calls the Authority's method of the same name."""
+
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from authz import InvalidArgument
+from authz.brokers.manifest import MAX_MANIFEST_DEPTH
+from authz.errors import Problem
+from authz.headers import REQUEST_ID, given_request_id, header_map
+from authz.wire import RPCS, SERVICES, Rpc, fields_of, filled
+
+from ..desk import Desk
+from ..threads import refuse_if_shed
+from .statuses import abort
+
+
+def add_services(server: grpc.Server, desk: Desk) -> list[str]:
+    names = [service.full_name for service in SERVICES]
+    for name in names:
+        handlers = {rpc.name: _handler(rpc, desk) for rpc in RPCS.values() if rpc.service == name}
+        server.add_registered_method_handlers(name, handlers)
+    return names
+
+
+def _handler(rpc: Rpc, desk: Desk) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    def handle(payload: bytes, context: grpc.ServicerContext) -> bytes:
+        headers = header_map(context.invocation_metadata())
+        if request_id := given_request_id(headers):
+            context.set_trailing_metadata(((REQUEST_ID, request_id),))
+        try:
+            refuse_if_shed()
+            caller = desk.gate.admit(rpc.operation, headers)
+            result = desk.perform(rpc.operation, _parse(rpc, payload), caller, headers)
+            return filled(rpc.response_type(), rpc.response_fields(result)).SerializeToString()
+        except Exception as error:
+            abort(context, desk.note_failure(error, rpc.operation, request_id))
+
+    return grpc.unary_unary_rpc_method_handler(handle)
+
+
+def _parse(rpc: Rpc, payload: bytes) -> dict[str, Any]:
+    # Parsed here because grpcio would report a failure as INTERNAL, with no cause.
+    try:
+        return fields_of(rpc.request_type.FromString(payload))
+    except DecodeError:
+        complaint = f"the request is not a valid {rpc.request_type.__name__}"
+        if rpc.operation == "register":
+            complaint += f", or its manifest is nested deeper than {MAX_MANIFEST_DEPTH}"
+        raise InvalidArgument([Problem((), complaint)]) from None

@@ -1,0 +1,46 @@
+"""Streams hold a thread for as long as they are open, so they get threads of their own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import grpc
+
+from authz import AuthzError
+from authz.headers import header_map
+
+from ..callers import Caller
+from ..desk import Desk
+from ..threads import SheddingPool, refuse_if_shed
+from .statuses import abort
+
+Handler = TypeVar("Handler")
+
+_MOST_STREAMS = 512
+
+
+class Streams:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._pool = SheddingPool("authz-stream", threads=_MOST_STREAMS, backlog=0)
+        self._open: set[grpc.ServicerContext] = set()
+
+    def apart(self, handler: Handler) -> Handler:
+        handler.experimental_thread_pool = self._pool  # type: ignore[attr-defined]
+        return handler
+
+    @contextmanager
+    def admitted(self, operation: str, context: grpc.ServicerContext) -> Iterator[Caller]:
+        self._open.add(context)
+        try:
+            refuse_if_shed()
+            yield self._desk.gate.admit(operation, header_map(context.invocation_metadata()))
+        except AuthzError as error:
+            abort(context, self._desk.note_failure(error, operation, None))
+        finally:
+            self._open.discard(context)
+
+    def cancel(self) -> None:
+        """They never end by themselves, and would hold a stop up for the whole of its grace."""
+        for context in list(self._open):
+            context.cancel()

@@ -1,0 +1,44 @@
+"""The flags of `authz serve`, and the combinations of them that are refused."""
+
+import logging
+from typing import NamedTuple, Self
+
+from authz import FailedPrecondition
+
+from .addresses import Address
+from .tls import Tls
+
+log = logging.getLogger("authz")
+
+
+class Settings(NamedTuple):
+    listen: Address
+    http: Address | None
+    db: str
+    tokens: str | None
+    config: str | None
+    keys: str | None
+    tls: Tls | None
+    workers: int
+    retention_days: int
+    log_allows: bool
+
+    def checked(self) -> Self:
+        """These settings with definite, vacant addresses, or FailedPrecondition."""
+        for address in filter(None, (self.listen, self.http)):
+            if not (self.keys or address.is_local):
+                raise FailedPrecondition(
+                    f"{address} is not a loopback address, and without --keys anyone who reaches "
+                    "it could do anything; make a key with `authz keys new`"
+                )
+            if self.workers > 1 and address.port is None:
+                raise FailedPrecondition("workers cannot share a Unix socket; use HOST:PORT")
+            if not (self.tls or address.is_local):
+                log.warning("keys and tokens will reach %s unencrypted; see --tls-cert", address)
+        if self.http == self.listen and self.listen.port != 0:
+            raise FailedPrecondition("--listen and --http need an address each")
+        if self.workers > 1 and self.db == ":memory:":
+            raise FailedPrecondition("workers cannot share :memory:; give --db a file")
+        if self.tls:
+            self.tls.context()  # gRPC would only say that it could not bind
+        return self._replace(listen=self.listen.vacant(), http=self.http and self.http.vacant())

@@ -1,0 +1,92 @@
+"""`--workers`: processes on one port and one store. A dead one is replaced; none outlives us."""
+
+import logging
+import multiprocessing
+import threading
+from collections.abc import Callable
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from authz import AuthzError, FailedPrecondition
+
+from .journal import Journal
+from .metrics import ROW_LENGTH, Metrics
+from .settings import Settings
+from .worker import GRACE_SECONDS, stop_on_signals, work
+
+log = logging.getLogger("authz")
+
+_WATCH_SECONDS = 0.1
+_RETRY_SECONDS = 1
+# gRPC does not survive a fork.
+_spawning = multiprocessing.get_context("spawn")
+
+
+class _Worker:
+    def __init__(self, settings: Settings, metrics_table: Any, number: int) -> None:
+        self._news, theirs = _spawning.Pipe(duplex=False)
+        self.process: BaseProcess = _spawning.Process(
+            target=_run, args=(settings, metrics_table, number, theirs)
+        )
+        self.process.start()
+        theirs.close()
+
+    def failure_to_start(self) -> str | None:
+        """Waits until the worker serves, or has said why it cannot."""
+        with self._news:
+            try:
+                return str(self._news.recv()) or None
+            except EOFError:
+                return "a worker died as it started"
+
+
+def supervise(
+    settings: Settings, stopping: threading.Event, on_serving: Callable[[], object]
+) -> None:
+    table = _spawning.RawArray("d", ROW_LENGTH * settings.workers)
+    workers = [_Worker(settings, table, number) for number in range(settings.workers)]
+    try:
+        for worker in workers:
+            if failure := worker.failure_to_start():
+                raise FailedPrecondition(failure)
+        on_serving()
+        while not stopping.is_set():
+            ended = wait([worker.process.sentinel for worker in workers], _WATCH_SECONDS)
+            for number, worker in enumerate(workers):
+                # Ctrl-C reaches the workers too, and perhaps sooner than us.
+                if worker.process.sentinel in ended and not stopping.wait(_WATCH_SECONDS):
+                    worker.process.join()
+                    log.error("worker %d ended with status %s", number, worker.process.exitcode)
+                    workers[number] = _Worker(settings, table, number)
+                    if failure := workers[number].failure_to_start():
+                        log.error(
+                            "worker %d cannot start, and will be retried: %s", number, failure
+                        )
+                        stopping.wait(_RETRY_SECONDS)
+    finally:
+        for worker in workers:
+            worker.process.terminate()
+        for worker in workers:
+            worker.process.join(3 * GRACE_SECONDS)
+            worker.process.kill()
+
+
+def _run(settings: Settings, metrics_table: Any, number: int, news: Connection) -> None:
+    stopping = stop_on_signals()
+
+    def stop_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+        stopping.set()
+
+    def on_serving() -> None:
+        log.info("worker %d is process %s", number, multiprocessing.current_process().pid)
+        news.send("")
+
+    threading.Thread(target=stop_with_parent, daemon=True).start()
+    with Journal() as journal:
+        try:
+            work(settings, journal, Metrics(metrics_table, number), stopping, on_serving)
+        except AuthzError as error:
+            news.send(str(error))

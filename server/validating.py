@@ -1,0 +1,97 @@
+"""Checking files before deployment: what would be refused, and what is probably not meant."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from authz import Authority, InvalidArgument
+from authz.brokers.catalog import Catalog
+from authz.brokers.consent import Grant, Standing
+from authz.brokers.manifest import MANIFEST_KEYS, read_manifest
+from authz.config import parse_config
+from authz.errors import Problem, did_you_mean
+from authz.fields import MAX_LIST
+from authz.files import load, parse_json
+
+from .callers import parse_keys
+
+
+class Remark(msgspec.Struct):
+    place: str
+    message: str
+
+
+class Report(msgspec.Struct):
+    file: str
+    kind: str
+    problems: list[Remark] = []
+    warnings: list[Remark] = []
+
+
+def kind_of(path: str) -> str:
+    """Going by the name, since the contents may be what is wrong."""
+    name = Path(path).name.lower()
+    if name.endswith(".toml"):
+        return "config"
+    return next((kind for kind in ("tokens", "keys") if kind in name), "manifest")
+
+
+def validate(files: list[tuple[str, str]]) -> list[Report]:
+    """Takes (kind, path) pairs. Manifests may use what a config among them adds to the catalog."""
+    catalog = Catalog()
+
+    def config(path: str) -> Iterator[Problem]:
+        nonlocal catalog
+        catalog = load(path, parse_config).catalog
+        yield from ()
+
+    checks: dict[str, Callable[[str], Iterator[Problem]]] = {
+        "config": config,
+        "keys": _keys,
+        "tokens": _tokens,
+        "manifest": lambda path: _manifest(load(path, parse_json), catalog),
+    }
+    reports = []
+    for kind, path in sorted(files, key=lambda file: file[0] != "config"):
+        try:
+            reports.append(Report(path, kind, warnings=_remarks(list(checks[kind](path)))))
+        except InvalidArgument as error:
+            reports.append(Report(path, kind, problems=_remarks(list(error.problems))))
+    return reports
+
+
+def _remarks(problems: list[Problem]) -> list[Remark]:
+    return [Remark(problem.field, problem.complaint) for problem in problems]
+
+
+def _keys(path: str) -> Iterator[Problem]:
+    if not load(path, parse_keys):
+        yield Problem(("keys",), "is empty, so nobody can call")
+
+
+def _tokens(path: str) -> Iterator[Problem]:
+    with Authority(":memory:", tokens=path) as authority:
+        page_token: str | None = ""
+        while page_token is not None:
+            page = authority.list_tokens(page_size=MAX_LIST, page_token=page_token)
+            page_token = page.next_page_token or None
+            for token in page:
+                place = "tokens", f"(slug {token.tenant})"
+                yield from (Problem(place, warning) for warning in token.warnings)
+
+
+def _manifest(document: Any, catalog: Catalog) -> Iterator[Problem]:
+    manifest = read_manifest(document, catalog)
+    for key in document.keys() - set(MANIFEST_KEYS):
+        if hint := did_you_mean(key, MANIFEST_KEYS, likeness=0.8):
+            yield Problem(("manifest", key), f"is kept, but asks for nothing{hint}")
+        elif key in ("tokens", "keys"):
+            yield Problem(("manifest", key), f"looks like a {key} file's; if so, pass --{key}")
+    attainable = (Standing(manifest, Grant(), catalog).asked | catalog.defaults) - manifest.given_up
+    for role, caps in manifest.role_defs.items():
+        for index, name in enumerate(caps):
+            if name in catalog and "*" not in name and name not in attainable:
+                place = "manifest", "role_defs", role, "caps", index
+                yield Problem(place, f"{name} is not requested, so no role can use it")

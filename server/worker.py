@@ -1,0 +1,59 @@
+"""One serving process: an Authority, and the doors onto it."""
+
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from authz import Authority
+
+from .callers import Gate
+from .desk import Desk
+from .journal import Journal
+from .metrics import Metrics
+from .rpc.door import GrpcDoor
+from .settings import Settings
+
+GRACE_SECONDS = 5
+_WATCH_SECONDS = 0.25
+
+
+def stop_on_signals() -> threading.Event:
+    stopping = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        # From another thread, since the one that is interrupted may hold the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=stopping.set).start())
+    return stopping
+
+
+def work(
+    settings: Settings,
+    journal: Journal,
+    metrics: Metrics,
+    stopping: threading.Event,
+    on_serving: Callable[[], object],
+) -> None:
+    """Serve until `stopping`, then finish the calls that are under way."""
+    gate = Gate(settings.keys)
+    with ExitStack() as running:
+        authority = Authority(
+            settings.db,
+            tokens=settings.tokens,
+            config=settings.config,
+            retention_days=settings.retention_days,
+            on_commit=metrics.time_commit,
+        )
+        running.enter_context(authority)
+        desk = Desk(authority, gate, journal, metrics, settings.log_allows)
+        if settings.http:
+            from .rest.door import HttpDoor  # Slow to import, and often not wanted.
+
+            running.callback(HttpDoor(desk, settings.http, settings).stop, GRACE_SECONDS)
+        grpc_door = GrpcDoor(desk, settings)
+        running.callback(grpc_door.stop, GRACE_SECONDS)
+        on_serving()
+
+        while not stopping.wait(_WATCH_SECONDS):
+            if gate.file:
+                gate.file.reload()
+            grpc_door.report(bool(authority.readiness()))
