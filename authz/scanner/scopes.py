@@ -1,0 +1,185 @@
+"""Where each name in a module is bound, and to what. Order and branches are mostly ignored."""
+
+import ast
+from collections.abc import Iterator
+
+from authz.scanner.table import TYPE_CHECKING
+
+UNKNOWN = ""
+OWN = "<own>"  # a function or class of this module, or an instance of one
+Value = ast.expr | str  # an expression, or the dotted name of what was imported
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+class Variable:
+    def __init__(self, bound_at: tuple[int, int]) -> None:
+        self.bound_at = bound_at
+        self.values: list[Value] = []
+
+
+class Scope:
+    def __init__(self, node: ast.AST, parent: "Scope | None" = None) -> None:
+        self.node, self.parent = node, parent
+        self.variables: dict[str, Variable] = {}
+        self.shared: dict[str, Scope] = {}  # by `global` or `nonlocal`
+
+    def outwards(self) -> Iterator["Scope"]:
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent
+
+    def nearest(self, *kinds: type[ast.AST]) -> "Scope":
+        """The innermost scope of one of these kinds, or else the module's."""
+        return next(each for each in self.outwards() if isinstance(each.node, (*kinds, ast.Module)))
+
+
+class Scopes:
+    def __init__(self, tree: ast.Module) -> None:
+        self.aliased: set[Value] = set()  # given a plain name, so that its uses can be followed
+        self.defined: set[str] = set()  # every function and method
+        self._scope_of: dict[ast.AST, Scope] = {}
+        self._assigned: set[ast.AST] = set()
+        # No recursion, since a long `elif` chain or sum is a deep tree.
+        pending: list[tuple[ast.AST, Scope]] = [(tree, Scope(tree))]
+        while pending:
+            node, scope = pending.pop()
+            self._note(node, scope)
+            pending += reversed(list(_children(node, scope)))
+
+    def values_of(self, node: ast.Name) -> Iterator[Variable | str]:
+        """The variables that a name may read, ending in the built-in if none surely hides it."""
+        start = self._scope_of[node]
+        for scope in start.shared.get(node.id, start).outwards():
+            variable = scope.variables.get(node.id)
+            if variable is None or (scope is not start and isinstance(scope.node, ast.ClassDef)):
+                continue
+            yield variable
+            # A module or a class looks further out for a name that it has not bound yet.
+            top_down = scope is start and isinstance(scope.node, ast.Module | ast.ClassDef)
+            if not top_down or variable.bound_at <= (node.lineno, node.col_offset):
+                return
+        yield f"builtins.{node.id}"
+
+    def fields_of(self, node: ast.Attribute) -> list[Variable]:
+        """What the class around `self.x` has put in `x`."""
+        if not is_self(node.value):
+            return []
+        variables = self._scope_of[node.value].nearest(ast.ClassDef).variables
+        return [variables[key] for key in (node.attr, f".{node.attr}") if key in variables]
+
+    def _note(self, node: ast.AST, scope: Scope) -> None:
+        match node:
+            case ast.Name(name, context):
+                self._scope_of[node] = scope
+                if isinstance(context, ast.Store) and node not in self._assigned:
+                    _bind(scope, name, UNKNOWN, node)
+            case ast.Assign(targets, value):
+                for target in targets:
+                    self._assign(scope, target, value, node)
+            case ast.AnnAssign(target, annotation, value):
+                for each in (*_types_in(annotation), *([value] if value else [])):
+                    self._assign(scope, target, each, node)
+            case ast.NamedExpr(target, value):
+                self._assign(scope.nearest(*_FUNCTIONS, ast.ClassDef), target, value, node)
+            case ast.withitem(value, ast.expr() as target):
+                self._assign(scope, target, value, target)
+            case ast.For(target, items) | ast.comprehension(target, items):
+                self._assign(scope, target, ast.Subscript(items, ast.Constant(0)), items)
+            case ast.Import(aliases):
+                for alias in aliases:
+                    module = alias.name if alias.asname else alias.name.partition(".")[0]
+                    _bind(scope, alias.asname or module, module, node)
+            case ast.ImportFrom(names=aliases):
+                for alias in aliases:
+                    _bind(scope, alias.asname or alias.name, imported(node, alias), node)
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+                self.defined.add(name)
+                _bind(scope, name, OWN, node)
+            case ast.arg(name, annotation):
+                for each in _types_in(annotation or ast.Constant(None)):
+                    _bind(scope, name, each, node)
+            case ast.Global(names):
+                scope.shared.update(dict.fromkeys(names, scope.nearest()))
+            case ast.Nonlocal(names) if scope.parent:
+                scope.shared.update(dict.fromkeys(names, scope.parent.nearest(*_FUNCTIONS)))
+            case ast.ExceptHandler(name=str(name)) | ast.MatchAs(name=str(name)):
+                _bind(scope, name, UNKNOWN, node)
+
+    def _assign(self, scope: Scope, target: ast.expr, value: ast.expr, at: ast.AST) -> None:
+        match target, value:
+            case ast.Name("TYPE_CHECKING"), ast.Constant(False):
+                self._assigned.add(target)
+                _bind(scope, "TYPE_CHECKING", TYPE_CHECKING, at)
+            case ast.Name(name), _:
+                self._assigned.add(target)
+                for each in alternatives(value):
+                    _bind(scope, name, each, at)
+                    if not isinstance(scope.node, ast.ClassDef):
+                        self.aliased.add(each)
+            case ast.Attribute(owner, name), _ if is_self(owner):
+                _bind(scope.nearest(ast.ClassDef), f".{name}", value, at)
+            case ast.Tuple(targets), ast.Tuple(values) if len(targets) == len(values):
+                for pair in zip(targets, values, strict=True):
+                    self._assign(scope, *pair, at)
+
+
+def is_self(node: ast.expr) -> bool:
+    return isinstance(node, ast.Name) and node.id in ("self", "cls")
+
+
+def imported(statement: ast.ImportFrom, alias: ast.alias) -> str:
+    """The dotted name of what is imported. It starts with a dot if the import is relative."""
+    return "." * bool(statement.level) + ".".join(filter(None, (statement.module, alias.name)))
+
+
+def alternatives(node: ast.expr) -> list[ast.expr]:
+    """The expressions whose value this one may take."""
+    match node:
+        case ast.IfExp(_, one, other):
+            return [*alternatives(one), *alternatives(other)]
+        case ast.BoolOp(_, values):
+            return [each for value in values for each in alternatives(value)]
+        case ast.NamedExpr(_, value):
+            return alternatives(value)
+    return [node]
+
+
+def _types_in(annotation: ast.expr) -> list[ast.expr]:
+    match annotation:
+        case ast.BinOp(left, ast.BitOr(), right):
+            return [*_types_in(left), *_types_in(right)]
+        case ast.Subscript(ast.Name("Optional" | "Union"), inner):
+            members = inner.elts if isinstance(inner, ast.Tuple) else [inner]
+            return [each for member in members for each in _types_in(member)]
+    return [ast.Call(annotation, [], [])]  # what is annotated is an instance, not the class
+
+
+def _bind(scope: Scope, name: str, value: Value, at: ast.AST) -> None:
+    end = getattr(at, "end_lineno", 0), getattr(at, "end_col_offset", 0)
+    variables = scope.shared.get(name, scope).variables
+    variables.setdefault(name, Variable(end)).values.append(value)
+
+
+def _children(node: ast.AST, scope: Scope) -> Iterator[tuple[ast.AST, Scope]]:
+    """Each child, with the scope that it is evaluated in."""
+    if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+        inner = Scope(node, scope)
+        body = set(node.body) if isinstance(node.body, list) else {node.body}
+        for child in ast.iter_child_nodes(node):
+            yield child, inner if child in body or isinstance(child, ast.arguments) else scope
+    elif isinstance(node, _COMPREHENSIONS):
+        inner = Scope(node, scope)
+        yield from ((child, inner) for child in ast.iter_child_nodes(node))
+    else:
+        # Defaults, annotations and a comprehension's first iterable belong to the scope outside.
+        first_loop = isinstance(scope.node, _COMPREHENSIONS) and node is scope.node.generators[0]
+        for child in ast.iter_child_nodes(node):
+            outside = (
+                isinstance(node, ast.arg)
+                or (isinstance(node, ast.arguments) and not isinstance(child, ast.arg))
+                or (first_loop and child is getattr(node, "iter", None))
+            )
+            yield child, scope.parent if outside and scope.parent else scope

@@ -1,0 +1,140 @@
+"""Finding a plugin's code, and parsing it without running it."""
+
+import ast
+import os
+import platform
+import stat
+import sys
+import warnings
+from collections import deque
+from itertools import pairwise
+from pathlib import Path
+
+from authz.errors import InvalidArgument, Problem, quoted
+from authz.scanner.table import SENSITIVE, Doubt
+
+MAX_SOURCE_BYTES = 1024 * 1024
+TOO_INVOLVED = Doubt("is too deeply nested or too involved", "simplify it")
+
+_SOURCE = (".py", ".pyw")
+_COMPILED = (".pyc", ".pyd", ".so")
+_NO_SOURCE = Doubt("is compiled code", "ship Python source in its place")
+_UNCHECKED = Doubt("is a cache that Python runs without checking its source", "delete it")
+_LEADS_OUT = Doubt("is a link that leads out of the plugin", "copy in what it points to")
+_UNCHECKED_HASH = b"\x01\x00\x00\x00"  # the flags of a .pyc, in PEP 552
+
+
+class Unjudged(Exception):
+    def __init__(self, doubt: Doubt, line: int = 1) -> None:
+        self.doubt, self.line = doubt, line
+
+
+class Plugin:
+    """The files of a plugin. Raises InvalidArgument unless there is code among them."""
+
+    def __init__(self, root: Path) -> None:
+        self.sources: list[Path] = []
+        self.doubts: dict[Path, Doubt] = {}
+        self._skipped: set[str] = set()
+        self._folders = {"", Path(os.path.realpath(root)).name}
+        try:
+            if stat.S_ISDIR(root.stat().st_mode):
+                self._search(root)
+            elif root.suffix.lower() in _SOURCE:
+                self.sources.append(root)
+            else:
+                raise _refusal(root, "is neither a .py file nor a folder")
+        except OSError as error:
+            raise _refusal(root, f"cannot be read: {error.strerror}") from None
+        if not self.sources and _NO_SOURCE not in self.doubts.values():
+            raise _refusal(root, "holds no Python source; name the plugin's own folder or file")
+        self.modules = _own_modules(root, self.sources)
+
+    def hides(self, module: str) -> bool:
+        """Whether importing this name may enter a folder that was skipped."""
+        steps = pairwise(["", *module.split(".")])
+        return any(outer in self._folders and inner in self._skipped for outer, inner in steps)
+
+    def _search(self, root: Path) -> None:
+        real_root = root.resolve()
+        pending, seen = deque(sorted(root.iterdir())), {real_root}
+        while pending:
+            path = pending.popleft()
+            try:
+                if path.is_dir():
+                    self._folders.add(path.name)
+                elif path.suffix.lower() not in _SOURCE + _COMPILED:
+                    continue
+                if path.is_dir() and _is_clutter(path):
+                    self._skipped.add(path.name)
+                elif not (real := Path(os.path.realpath(path))).is_relative_to(real_root):
+                    self.doubts[path] = _LEADS_OUT
+                elif not path.is_dir():
+                    self._add(path)
+                elif real not in seen:
+                    seen.add(real)
+                    # By its real name, so that no link decides how a file is reported.
+                    pending += sorted((root / real.relative_to(real_root)).iterdir())
+            except OSError as error:
+                self.doubts[path] = _unreadable(error)
+
+    def _add(self, path: Path) -> None:
+        suffix = path.suffix.lower()
+        if suffix in _SOURCE:
+            self.sources.append(path)
+        elif suffix == ".pyc" and path.parent.name == "__pycache__" and "." in path.stem:
+            if _read(path, 8)[4:] == _UNCHECKED_HASH:
+                self.doubts[path] = _UNCHECKED
+        # Python prefers source to a .pyc beside it, but an extension to source.
+        elif suffix != ".pyc" or not path.with_suffix(".py").is_file():
+            self.doubts[path] = _NO_SOURCE
+
+
+def parse(path: Path) -> ast.Module:
+    try:
+        source = _read(path, MAX_SOURCE_BYTES + 1)
+    except OSError as error:
+        raise Unjudged(_unreadable(error)) from None
+    if len(source) > MAX_SOURCE_BYTES:
+        raise Unjudged(Doubt(f"is over the limit of {MAX_SOURCE_BYTES:,} bytes", "split it"))
+    try:
+        with warnings.catch_warnings(action="ignore"):  # such as for "\d" in the plugin
+            return ast.parse(source)
+    except (SyntaxError, ValueError) as error:
+        cause = quoted(getattr(error, "msg", str(error)))
+        doubt = Doubt(f"is not valid Python {platform.python_version()} ({cause})", "correct it")
+        raise Unjudged(doubt, max(getattr(error, "lineno", None) or 1, 1)) from None
+    except (RecursionError, MemoryError):  # the parser raises either when its stack is full
+        raise Unjudged(TOO_INVOLVED) from None
+
+
+def _is_clutter(folder: Path) -> bool:
+    if folder.name.startswith("."):  # which no import can name
+        return True
+    installed = folder.name == "node_modules" or (folder / "pyvenv.cfg").exists()
+    return installed and not any(folder.glob("__init__.*"))
+
+
+def _own_modules(root: Path, sources: list[Path]) -> set[str]:
+    """The names that the plugin is imported by, whether it is a package or on `sys.path`."""
+    names = {Path(os.path.realpath(root)).name.removesuffix(".py")}
+    for source in sources:
+        parts = source.relative_to(root).parts
+        names.update(Path(part).stem for part in parts[: 2 if parts[:1] == ("src",) else 1])
+    # A file named os.py does not change what `import os` gives.
+    return names - sys.stdlib_module_names - SENSITIVE
+
+
+def _read(path: Path, most: int) -> bytes:
+    if not stat.S_ISREG(path.stat().st_mode):  # reading a pipe would never end
+        raise OSError(0, "Not a regular file")
+    with path.open("rb") as file:
+        return file.read(most)
+
+
+def _unreadable(error: OSError) -> Doubt:
+    return Doubt(f"is unreadable ({error.strerror})", "make it readable, or remove it")
+
+
+def _refusal(root: Path, complaint: str) -> InvalidArgument:
+    return InvalidArgument([Problem((), complaint)], str(root))
