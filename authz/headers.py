@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 
-from authz.fields import MAX_NAME_BYTES
+from authz.fields import MAX_COUNT, MAX_NAME_BYTES
 
 KEY = "x-authz-key"
 AUTHORIZATION = "authorization"
@@ -30,6 +30,12 @@ def credentials(headers: Headers) -> dict[str, str]:
     if scheme.lower() == "bearer":
         found["token"] = token.strip()
     return found
+
+
+def number_in(headers: Headers, name: str) -> int | None:
+    """A header's whole number, if it holds one that a count may be."""
+    given = headers.get(name, "").strip()
+    return int(given) if given.isdecimal() and len(given) < len(str(MAX_COUNT)) else None
 
 
 def given_request_id(headers: Headers, name: str = REQUEST_ID) -> str | None:

@@ -4,6 +4,14 @@ import pytest
 
 from authz import Authority
 from tests.support.clocks import Clock
+from tests.support.postgres import Postgres
+from tests.support.upstreams import Upstream
+
+
+def pytest_generate_tests(metafunc):
+    """A test marked `stores` runs on each store named, or else on SQLite and PostgreSQL."""
+    if marker := metafunc.definition.get_closest_marker("stores"):
+        metafunc.parametrize("db", marker.args or ("sqlite", "postgres"), indirect=True)
 
 
 @pytest.fixture
@@ -11,10 +19,29 @@ def clock(tmp_path):
     return Clock(tmp_path)
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres(fsync="off") as postgres:
+        yield postgres
+
+
+@pytest.fixture(scope="session")
+def bouncer_port(postgres):
+    with postgres.bouncer() as port:
+        yield port
+
+
 @pytest.fixture
-def db(tmp_path):
+def db(request, tmp_path):
     """Where an empty store is to be kept."""
-    return str(tmp_path / "authz.db")
+    store = getattr(request, "param", "sqlite")
+    if store == "sqlite":
+        return str(tmp_path / "authz.db")
+    postgres = request.getfixturevalue("postgres")
+    url = postgres.new_database()
+    if store == "pgbouncer":
+        return url.replace(f":{postgres.port}/", f":{request.getfixturevalue('bouncer_port')}/")
+    return url
 
 
 @pytest.fixture
@@ -33,3 +60,18 @@ def write_tokens(tmp_path):
         return draft.replace(tmp_path / "tokens.json")
 
     return write
+
+
+@pytest.fixture
+def keys(tmp_path):
+    """A keys file in which each role has the key `key-ROLE`."""
+    roles = "enforcer", "viewer", "bridge", "admin"
+    entries = {f"key-{role}": {"name": f"the-{role}", "role": role} for role in roles}
+    (tmp_path / "keys.json").write_text(json.dumps({"keys": entries}))
+    return tmp_path / "keys.json"
+
+
+@pytest.fixture
+def upstream():
+    with Upstream() as upstream:
+        yield upstream

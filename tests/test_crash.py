@@ -13,6 +13,8 @@ from tests.support.doors import Connection, Refused
 from tests.support.programs import eventually
 from tests.support.servers import Server
 
+pytestmark = pytest.mark.stores
+
 CAPABILITY = "search:web"
 SPENDERS, REVOKERS = 12, 3
 MOST_ROUNDS = 5_000

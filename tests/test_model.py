@@ -220,6 +220,7 @@ def ask(door, operation, fields):
     return {} if operation == "revoke_token" else in_the_models_terms(reply)
 
 
+@pytest.mark.stores
 @pytest.mark.parametrize(
     ("open_door", "seed"), [*((LibraryDoor, seed) for seed in SEEDS), (GrpcDoor, SEEDS[0])]
 )

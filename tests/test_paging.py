@@ -2,6 +2,8 @@ import pytest
 
 from authz import InvalidArgument
 
+pytestmark = pytest.mark.stores
+
 LISTS = [
     ("list_brokers", {}, 5),
     ("list_tokens", {}, 5),

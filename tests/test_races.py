@@ -14,6 +14,8 @@ from tests.support.doors import Connection, GrpcDoor, LibraryDoor
 from tests.support.programs import eventually
 from tests.support.servers import Server
 
+pytestmark = pytest.mark.stores
+
 RACERS = 200
 BATCH = 100
 CAPABILITY = "search:web"

@@ -2,6 +2,8 @@ import pytest
 
 from authz import Authority, DegradedProvider, UsageStatus
 
+pytestmark = pytest.mark.stores
+
 CONFIG = """
 [metered."search:web"]
 ladder = ["brave", "perplexity"]

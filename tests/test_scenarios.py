@@ -1,3 +1,4 @@
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,13 @@ from authz import Reason
 from authz.v1 import check_pb2
 from authz_server.scenarios import Runner, load_suite
 from tests.support.doors import GrpcDoor, LibraryDoor
+from tests.support.front_doors import (
+    AsyncClientDoor,
+    ClientDoor,
+    EnvoyDoor,
+    ForwardAuthDoor,
+    HttpDoor,
+)
 
 FOLDER = Path(__file__).with_name("scenarios")
 SCENARIOS = [
@@ -15,7 +23,14 @@ SCENARIOS = [
 ]
 
 
-@pytest.mark.parametrize("open_door", [LibraryDoor, GrpcDoor])
+@pytest.mark.parametrize(
+    ("open_door", "db"),
+    [
+        *product([LibraryDoor, GrpcDoor], ["sqlite", "postgres"]),
+        *product([HttpDoor, ForwardAuthDoor, EnvoyDoor, ClientDoor, AsyncClientDoor], ["sqlite"]),
+    ],
+    indirect=["db"],
+)
 @pytest.mark.parametrize(("suite", "scenario"), SCENARIOS)
 def test_scenario(suite, scenario, open_door, tmp_path, db, clock):
     files = {key: FOLDER / name for key in ("tokens", "config") if (name := getattr(suite, key))}

@@ -74,15 +74,12 @@ def test(out: Output, files: tuple[str, ...]) -> int:
 @with_output
 def scan(out: Output, plugin: str, manifest: str, allow_module: list[str]) -> int:
     """List where a plugin's source needs what its manifest does not request."""
-    from authz import scanner
+    from authz.scanner import scan as scan_plugin
 
-    findings = scanner.scan(plugin, load(manifest, parse_json), allowed_modules=allow_module)
+    findings = scan_plugin(plugin, load(manifest, parse_json), allowed_modules=allow_module)
     if not out.as_json({"findings": findings}):
         for each in findings:
-            needs = Styled(
-                f"{each.capability or 'dynamic'}:", "red" if each.capability else "yellow"
-            )
-            out.line(f"{each.path}:{each.line}:", needs, each.message)
+            out.line(Styled(f"{each.path}:{each.line}:", "bold"), each.message)
         if not findings:
             out.line("Nothing was found beyond what the manifest requests.")
     return NO if findings else OK

@@ -4,6 +4,7 @@ from starlette.responses import Response
 
 from authz import AuthzError, Decision
 from authz.fields import MAX_CONTENT_BYTES
+from authz.headers import number_in
 from authz.web import rejection
 
 from ..proxied import ProxiedRequest, Route, judge, upstream_headers
@@ -16,14 +17,13 @@ async def _forward_auth(exchange: Exchange) -> Response:
     caller, options, headers = exchange.admit(), exchange.query(), exchange.headers
     for_nginx = options.get("proxy") == "nginx" and options.pop("proxy")
     body = await exchange.body(MAX_CONTENT_BYTES)
-    stated_size = headers.get("x-forwarded-content-length", "")
     asked = ProxiedRequest(
         exchange.request_id,
         headers,
         origin=headers.get("x-forwarded-proto", "") + "://" + headers.get("x-forwarded-host", ""),
         path=headers.get("x-forwarded-uri", ""),
         body=body,
-        size=max(len(body), int(stated_size[:15]) if stated_size.isdecimal() else 0),
+        size=max(len(body), number_in(headers, "x-forwarded-content-length") or 0),
         whole=True,
     )
     outcome: Decision | AuthzError

@@ -25,6 +25,21 @@ _LARGEST_MESSAGE_BYTES = 16 * 1024 * 1024
 _CONNECTION_AGE_SECONDS = 30
 
 
+class _Health(health.HealthServicer):
+    """grpcio's servicer lacks List, and would log a traceback for whoever called it."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__()
+        self.names = names
+
+    def List(self, request: object, context: grpc.ServicerContext) -> Any:
+        messages: Any = health_pb2
+        asked = {name: messages.HealthCheckRequest(service=name) for name in self.names}
+        return messages.HealthListResponse(
+            statuses={name: self.Check(each, context) for name, each in asked.items()}
+        )
+
+
 class GrpcDoor:
     def __init__(self, desk: Desk, settings: Settings) -> None:
         self._server = grpc.server(
@@ -41,7 +56,7 @@ class GrpcDoor:
             from .envoy import add_envoy_services
 
             self._names += add_envoy_services(self._server, desk, self._streams)
-        self._health = health.HealthServicer()
+        self._health = _Health(["", *self._names])
         self._ready: bool | None = None
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         self._add_reflection([*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME])
@@ -58,7 +73,7 @@ class GrpcDoor:
     def report(self, ready: bool) -> None:
         if ready != self._ready:
             self._ready, status = ready, health_pb2.HealthCheckResponse
-            for name in ("", *self._names):
+            for name in self._health.names:
                 self._health.set(name, status.SERVING if ready else status.NOT_SERVING)
 
     def stop(self, grace_seconds: float) -> None:

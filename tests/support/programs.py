@@ -24,6 +24,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def eventually(condition, seconds=20):
     """Wait for `condition()` to be true, and return its value."""
     deadline = time.monotonic() + seconds

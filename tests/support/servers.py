@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -14,7 +15,9 @@ class Server:
 
     def __init__(self, folder, *, clock=None, command=AUTHZ, **flags):
         self.flags = {"db": folder / "authz.db", "listen": f"127.0.0.1:{free_port()}", **flags}
-        self.address = self.flags["listen"]
+        if self.flags.get("http") is True:
+            self.flags["http"] = f"127.0.0.1:{free_port()}"
+        self.address, self.url = self.flags["listen"], f"http://{self.flags.get('http')}"
         self._log_file = folder / f"server-{free_port()}.log"
         self._folder, self._command = folder, command
         self._environment = {k: v for k, v in os.environ.items() if not k.startswith("AUTHZ_")}
@@ -25,6 +28,11 @@ class Server:
     @property
     def log(self):
         return self._log_file.read_text()
+
+    def logged(self, event):
+        """The whole lines of one kind."""
+        lines = [json.loads(line) for line in self.log.split("\n")[:-1] if line.startswith("{")]
+        return [line for line in lines if line["event"] == event]
 
     def start(self):
         flags = [

@@ -13,8 +13,7 @@ from envoy.data.accesslog.v3.accesslog_pb2 import AccessLogType
 from envoy.service.accesslog.v3.als_pb2 import StreamAccessLogsResponse
 
 from authz import UsageStatus
-from authz.fields import MAX_COUNT
-from authz.headers import header_map
+from authz.headers import header_map, number_in
 from authz.web import usage_status
 
 from ...callers import Caller
@@ -69,5 +68,4 @@ def _units(source: str, response: Any, status: UsageStatus) -> int | None:
         from_envoy = response.response_code_details != "via_upstream"
         own_error_page = from_envoy and status is UsageStatus.UPSTREAM_ERROR
         return 0 if own_error_page else int(response.response_body_bytes)
-    stated = response.response_headers.get(source.lower(), "").strip()
-    return int(stated) if stated.isdecimal() and len(stated) < len(str(MAX_COUNT)) else None
+    return number_in(response.response_headers, source.lower())

@@ -14,7 +14,14 @@ from google.rpc import code_pb2
 
 from authz import AuthzError, Decision
 from authz.fields import Name, one_of
-from authz.headers import AUTHORIZATION, REQUEST_ID, Headers, given_request_id, header_map
+from authz.headers import (
+    AUTHORIZATION,
+    REQUEST_ID,
+    Headers,
+    given_request_id,
+    header_map,
+    number_in,
+)
 from authz.web import rejection
 
 from ...desk import Desk
@@ -49,10 +56,8 @@ def _proxied(http: Any, new_request_id: str) -> ProxiedRequest:
     raw = ((each.key, each.raw_value or each.value) for each in http.header_map.headers)
     headers = header_map((*http.headers.items(), *raw))
     body = http.raw_body or http.body.encode()
-    size = max(http.size, len(body))
-    # Without `with_request_body` there is a body, by its length or its framing, that we never see.
-    partial = headers.get("x-envoy-auth-partial-body")
-    unseen = size > len(body) or (partial is None and "transfer-encoding" in headers)
+    # Envoy's own mark of a cut body is unreliable, and absent without `with_request_body`.
+    size = max(http.size, len(body), number_in(headers, "content-length") or 0)
     return ProxiedRequest(
         given_request_id(headers) or given_request_id(headers, "x-request-id") or new_request_id,
         headers,
@@ -60,7 +65,7 @@ def _proxied(http: Any, new_request_id: str) -> ProxiedRequest:
         path=http.path,
         body=body,
         size=size,
-        whole=not unseen and partial in (None, "false"),
+        whole=size == len(body) and headers.get("x-envoy-auth-partial-body", "false") == "false",
     )
 
 

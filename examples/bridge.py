@@ -1,0 +1,86 @@
+"""A small bridge: it installs brokers, records consent, and guards its routes.
+
+    AUTHZ_SERVER=127.0.0.1:50051 uvicorn --app-dir examples bridge:app
+
+It has no login. A real bridge lets only its user install and consent, and takes the calling
+broker and role from its own session.
+"""
+
+import os
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.datastructures import Headers
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import Scope
+
+from authz import AuthzError, Unavailable
+from authz.client import PUBLIC, AsyncClient, AuthzMiddleware
+
+authority = AsyncClient(
+    os.environ.get("AUTHZ_SERVER", "127.0.0.1:50051"), key=os.environ.get("AUTHZ_KEY")
+)
+
+
+async def install(request: Request) -> Response:
+    """Answers with the prompt to show: capabilities by risk, and the hash to send back."""
+    manifest = await request.json()
+    broker = await authority.register(broker_id=request.path_params["broker_id"], manifest=manifest)
+    return JSONResponse(msgspec.to_builtins(broker))
+
+
+async def consent(request: Request) -> Response:
+    answer = await request.json()
+    broker = await authority.consent(
+        broker_id=request.path_params["broker_id"],
+        capabilities=answer.get("capabilities", ()),
+        approved=answer.get("approved"),
+        capability_hash=answer.get("capability_hash"),
+    )
+    return JSONResponse({"state": broker.state})
+
+
+async def create_room(request: Request) -> Response:
+    return JSONResponse({"room": await request.json()}, 201)
+
+
+async def search(request: Request) -> Response:
+    results = request.query_params.get("q", "").split()
+    request.state.authz.units = len(results)  # reported once the response has been sent
+    return JSONResponse({"tenant": request.state.authz.decision.tenant, "results": results})
+
+
+def identify(scope: Scope) -> dict[str, str]:
+    role = Headers(scope=scope).get("x-role")
+    return {} if role is None else {"role": role}
+
+
+async def refuse(request: Request, error: Exception) -> Response:
+    return JSONResponse({"error": str(error)}, 503 if isinstance(error, Unavailable) else 400)
+
+
+app = Starlette(
+    routes=[
+        Route("/brokers/{broker_id}", install, methods=["PUT"]),
+        Route("/brokers/{broker_id}/consent", consent, methods=["POST"]),
+        Route("/brokers/{broker_id}/rooms", create_room, methods=["POST"]),
+        Route("/brokers/{broker_id}/search", search),
+    ],
+    middleware=[
+        Middleware(
+            AuthzMiddleware,
+            client=authority,
+            identify=identify,
+            routes={
+                "PUT /brokers/{broker_id}": PUBLIC,
+                "POST /brokers/{broker_id}/consent": PUBLIC,
+                "POST /brokers/{broker_id}/rooms": "rooms.write",
+                "GET /brokers/{broker_id}/search": "search:web",
+            },
+        )
+    ],
+    exception_handlers={AuthzError: refuse},
+)

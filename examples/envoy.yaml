@@ -1,0 +1,114 @@
+# Envoy on port 10000, guarding an unmodified service on port 9000: envoy -c examples/envoy.yaml
+# Put an enforcer's key in the place of YOUR_KEY. An open server ignores it.
+static_resources:
+  listeners:
+    - address:
+        socket_address: {address: 127.0.0.1, port_value: 10000}
+      filter_chains:
+        - filters:
+            - name: envoy.filters.network.http_connection_manager
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+                stat_prefix: ingress
+                # So that /search/../scrape is charged as the service will read it.
+                normalize_path: true
+                merge_slashes: true
+                path_with_escaped_slashes_action: REJECT_REQUEST
+
+                route_config:
+                  virtual_hosts:
+                    - name: service
+                      domains: ["*"]
+                      routes:
+                        # Counted, and cut off while brave's circuit is open.
+                        - match: {path_separated_prefix: /search}
+                          route: {cluster: service}
+                          typed_per_filter_config:
+                            envoy.filters.http.ext_authz:
+                              "@type": &per_route type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+                              check_settings:
+                                context_extensions: {capability: "search:web", provider: brave}
+
+                        # Units come from a header of the response.
+                        - match: {path_separated_prefix: /research}
+                          route: {cluster: service}
+                          typed_per_filter_config:
+                            envoy.filters.http.ext_authz:
+                              "@type": *per_route
+                              check_settings:
+                                context_extensions: {capability: "search:perplexity", units: x-units-used}
+
+                        # Units are bytes, and the URL to be fetched must be on the service's hosts.
+                        - match: {path_separated_prefix: /scrape}
+                          route: {cluster: service}
+                          typed_per_filter_config:
+                            envoy.filters.http.ext_authz:
+                              "@type": *per_route
+                              check_settings:
+                                context_extensions: {capability: "scrape:web", units: response_bytes, target: x-target-url}
+
+                        # Audio cannot be scanned, and the service reports its own usage.
+                        - match: {path_separated_prefix: /transcribe}
+                          route: {cluster: service}
+                          typed_per_filter_config:
+                            envoy.filters.http.ext_authz:
+                              "@type": *per_route
+                              check_settings:
+                                context_extensions: {capability: "audio:transcribe", body: ignore, settle: application}
+                                disable_request_body_buffering: true
+
+                        # No capability, so it is denied.
+                        - match: {prefix: /}
+                          route: {cluster: service}
+
+                http_filters:
+                  - name: envoy.filters.http.ext_authz
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
+                      transport_api_version: V3
+                      grpc_service:
+                        envoy_grpc: {cluster_name: authz}
+                        initial_metadata: &key [{key: x-authz-key, value: YOUR_KEY}]
+                        timeout: 4s  # longer than the authority waits for its store
+                      failure_mode_allow: false
+                      status_on_error: {code: ServiceUnavailable}
+                      with_request_body:
+                        max_request_bytes: 1048576
+                        allow_partial_message: false
+                        pack_as_bytes: true
+                  - name: envoy.filters.http.router
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+
+                # Settles each call: its status, latency and units.
+                access_log:
+                  - name: envoy.access_loggers.http_grpc
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.access_loggers.grpc.v3.HttpGrpcAccessLogConfig
+                      additional_response_headers_to_log: [x-units-used]
+                      common_config:
+                        log_name: authz
+                        transport_api_version: V3
+                        buffer_flush_interval: 0.1s
+                        buffer_size_bytes: 262144
+                        grpc_service:
+                          envoy_grpc: {cluster_name: authz}
+                          initial_metadata: *key
+
+  clusters:
+    - name: authz
+      typed_extension_protocol_options:
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          explicit_http_config: {http2_protocol_options: {}}
+      load_assignment:
+        cluster_name: authz
+        endpoints:
+          - lb_endpoints:
+              - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 50051}}}
+    - name: service
+      load_assignment:
+        cluster_name: service
+        endpoints:
+          - lb_endpoints:
+              - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 9000}}}

@@ -1,0 +1,132 @@
+"""The doors other than plain gRPC. What one of them cannot say goes by gRPC to the same server."""
+
+import asyncio
+import json
+from urllib.parse import quote, unquote
+
+import msgspec
+from envoy.service.auth.v3.external_auth_pb2 import CheckRequest
+from envoy.service.auth.v3.external_auth_pb2_grpc import AuthorizationStub
+
+from authz import AuthzError
+from authz.client import AsyncClient, Client
+from authz.wire import RPCS
+from tests.support.doors import Connection, Refused
+from tests.support.embedded import Embedded
+from tests.support.proxies import http_client
+
+WORKSHOP = "/api/broker_workshop"
+
+
+class _Door:
+    def __init__(self, folder, *, db, http=False, **options):
+        self.server = Embedded(db, http=http, **options)
+        self.grpc = Connection(self.server.address)
+        self.server.callback(self.grpc.close)
+
+    def close(self):
+        self.server.close()
+
+
+class ClientDoor(_Door):
+    def __init__(self, folder, **options):
+        super().__init__(folder, **options)
+        self._open()
+
+    def call(self, operation, **fields):
+        if operation == "consent" and fields.get("approved") and "capability_hash" not in fields:
+            return self.grpc.call(operation, **fields)  # The client insists on the hash.
+        try:
+            result = self._wait(getattr(self._client, operation)(**fields))
+        except AuthzError as error:
+            raise Refused(error.code, str(error), getattr(error, "field", None)) from None
+        return json.loads(msgspec.json.encode(RPCS[operation].response_fields(result)))
+
+    def _open(self):
+        self._client = self.server.enter_context(Client(self.server.address))
+        self._wait = lambda result: result
+
+
+class AsyncClientDoor(ClientDoor):
+    def _open(self):
+        self._wait = self.server.enter_context(asyncio.Runner()).run
+        self._client = AsyncClient(self.server.address)
+        self.server.callback(lambda: self._wait(self._client.close()))
+
+
+class HttpDoor(_Door):
+    # For each operation: its method and path, and the field of the response that is the body.
+    ROUTES = {
+        "check": ("POST", "/v1/check", None),
+        "register": ("POST", "/v1/register", None),
+        "usage": ("POST", "/v1/usage", None),
+        "usage_summary": ("GET", "/v1/usage/summary", None),
+        "limits_status": ("GET", "/v1/limits/status", None),
+        "consent": ("POST", f"{WORKSHOP}/instances/consent", "broker"),
+        "get_broker": ("GET", WORKSHOP + "/instances/{}/capabilities/status", "broker"),
+        "list_capabilities": ("GET", f"{WORKSHOP}/capabilities/describe", "capabilities"),
+    }
+
+    def __init__(self, folder, **options):
+        super().__init__(folder, http=True, **options)
+        self.http = self.server.enter_context(http_client(self.server.url))
+
+    def call(self, operation, **fields):
+        if operation not in self.ROUTES:
+            return self.grpc.call(operation, **fields)
+        method, path, field = self.ROUTES[operation]
+        path = path.format(quote(str(fields.get("broker_id")), safe=""))
+        given = {"params": fields} if method == "GET" else {"content": json.dumps(fields)}
+        reply = self.http.request(
+            method, path, headers={"content-type": "application/json"}, **given
+        )
+        if reply.is_error:
+            raise Refused(**reply.json()["error"])
+        return {field: reply.json()} if field else reply.json()
+
+
+class _ProxyDoor(HttpDoor):
+    """A proxy is told less than Check says. The rest comes from a dry run, which must agree."""
+
+    ROUTE = ("capability", "provider", "broker_id", "role", "cluster")
+    HEADERS = {"gateway": "x-blackrack-gateway", "request_id": "x-blackrack-request-id"}
+
+    def call(self, operation, **fields):
+        sayable = fields.keys() <= {*self.ROUTE, *self.HEADERS, "token", "content", "path"}
+        if operation != "check" or not sayable or not all(fields.values()):
+            return self.grpc.call(operation, **fields)
+        expected = self.grpc.call("check", **fields, dry_run=True)
+        route = {name: fields[name] for name in self.ROUTE if name in fields} | {"target": "none"}
+        headers = {header: fields[name] for name, header in self.HEADERS.items() if name in fields}
+        if "token" in fields:
+            headers["authorization"] = f"Bearer {fields['token']}"
+        told, denial = self._ask(route, headers, fields.get("path", "/"), fields.get("content", ""))
+        if denial:
+            assert denial["reason"] == expected["reason"]
+            return expected | denial
+        assert expected["allowed"]
+        assert unquote(told.get("x-authz-tenant", "")) == expected.get("tenant", "")
+        assert told.get("x-authz-providers", "") == ",".join(expected.get("providers", ()))
+        return expected | {
+            "request_id": told["x-blackrack-request-id"],
+            "reservation_id": told.get("x-authz-reservation"),
+        }
+
+
+class ForwardAuthDoor(_ProxyDoor):
+    def _ask(self, route, headers, path, body):
+        headers["x-forwarded-uri"] = path
+        reply = self.http.post("/v1/forward-auth", params=route, headers=headers, content=body)
+        return reply.headers, reply.is_error and reply.json()
+
+
+class EnvoyDoor(_ProxyDoor):
+    def _ask(self, route, headers, path, body):
+        reply = ask_as_envoy(self.grpc, route, headers=headers, path=path, body=body)
+        told = {each.header.key: each.header.value for each in reply.ok_response.headers}
+        return told, reply.status.code and json.loads(reply.denied_response.body)
+
+
+def ask_as_envoy(connection, route, **http):
+    request = CheckRequest(attributes={"context_extensions": route, "request": {"http": http}})
+    return AuthorizationStub(connection.channel).Check(request, 30, connection.metadata)

@@ -1,0 +1,100 @@
+"""A PostgreSQL of the tests' own, and a PgBouncer to put in front of it."""
+
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+
+from tests.support.programs import eventually, free_port, program
+
+# Neither program will run as root.
+_USER = "nobody" if os.geteuid() == 0 else None
+
+
+def _private_folder(parent=None):
+    folder = Path(tempfile.mkdtemp(prefix="authz-postgres-", dir=parent))
+    if _USER:
+        shutil.chown(folder, _USER)
+    return folder
+
+
+def _accepts(url):
+    try:
+        psycopg.connect(url, connect_timeout=2).close()
+    except psycopg.OperationalError:
+        return False
+    return True
+
+
+class Postgres:
+    def __init__(self, parent=None, **settings):
+        versions = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+        self._programs = Path(program("initdb", *versions)).parent
+        self.folder, self.port = _private_folder(parent), free_port()
+        self._settings = {"listen_addresses": "127.0.0.1", "unix_socket_directories": ""} | settings
+        self._numbers = itertools.count()
+        # A locale that does not sort by bytes, as most real databases have.
+        locale = ["--locale=C.UTF-8", "--locale-provider=icu", "--icu-locale=en"]
+        assert self._run("initdb", "--no-sync", "--auth=trust", "-U", "authz", *locale).wait() == 0
+
+    def url(self, database="postgres", port=None):
+        return f"postgresql://authz@127.0.0.1:{port or self.port}/{database}"
+
+    def new_database(self):
+        name = f"test_{next(self._numbers)}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"create database {name}")
+        return self.url(name)
+
+    def start(self):
+        settings = [f"--{name}={value}" for name, value in self._settings.items()]
+        self.process = self._run("postgres", "-p", str(self.port), *settings)
+        eventually(lambda: _accepts(self.url()), seconds=60)
+        return self
+
+    def stop(self, how=signal.SIGINT):
+        """SIGINT is a fast shutdown. SIGQUIT is a crash, from which the next start recovers."""
+        self.process.send_signal(how)
+        self.process.wait(60)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *exception):
+        self.stop(signal.SIGQUIT)
+        shutil.rmtree(self.folder)
+
+    @contextmanager
+    def bouncer(self):
+        """Yields the port of a PgBouncer in transaction mode, with few connections to share."""
+        command, folder, port = program("pgbouncer"), _private_folder(), free_port()
+        (folder / "users").write_text('"authz" ""\n')
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = trust\nauth_file = users\n"
+            "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+        )
+        process = subprocess.Popen([command, "-q", "pgbouncer.ini"], cwd=folder, user=_USER)
+        try:
+            eventually(lambda: _accepts(self.url(port=port)))
+            yield port
+        finally:
+            process.kill()
+            process.wait()
+            shutil.rmtree(folder)
+
+    def _run(self, name, *arguments):
+        return subprocess.Popen(
+            [self._programs / name, "-D", self.folder / "data", *arguments],
+            cwd=self.folder,
+            user=_USER,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )

@@ -1,0 +1,144 @@
+import asyncio
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from authz import InvalidArgument
+from authz.client import PUBLIC, AsyncClient, AuthzMiddleware
+from tests.support.embedded import Embedded
+from tests.support.programs import EXAMPLES, eventually, free_port, is_listening
+from tests.support.proxies import http_client
+
+ACME = {"authorization": "Bearer brgw_demo", "x-blackrack-gateway": "acme"}
+ROUTES = {
+    "GET /open": PUBLIC,
+    "GET /brokers/{broker_id}/rooms": "rooms.read",
+    "GET /theme": "theme",
+    "POST /speak": "tts:speak",
+    "* /audio/{name:path}": "audio:transcribe",
+}
+
+
+@pytest.fixture
+def server(db):
+    with Embedded(db, tokens=EXAMPLES / "tokens.json") as server:
+        server.authority.register(broker_id="b", manifest={})
+        yield server
+
+
+def through(server, request, chunks=(b"",), kind="http", **options):
+    """The status of a request, and its reason or else the body that the application read."""
+    sent, (method, path) = [], request.split()
+    unread = [{"type": "http.request", "body": chunk, "more_body": True} for chunk in chunks]
+    unread[-1]["more_body"] = False
+
+    async def echo(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200})
+        await send({"type": "http.response.body", "body": (await receive())["body"]})
+
+    async def receive():
+        return unread.pop(0)
+
+    async def send(message):
+        sent.append(message)
+
+    async def run():
+        headers = [(name.encode(), value.encode()) for name, value in ACME.items()]
+        scope = {"type": kind, "method": method, "path": path, "query_string": b""}
+        async with AsyncClient(server.address, timeout=2) as client:
+            guarded = AuthzMiddleware(echo, client=client, routes=ROUTES, **options)
+            await guarded(scope | {"headers": headers}, receive, send)
+
+    asyncio.run(run())
+    if kind == "websocket":
+        return sent
+    status, body = sent[0]["status"], sent[1]["body"]
+    return status, body if status == 200 else json.loads(body)["reason"].removeprefix("REASON_")
+
+
+@pytest.mark.parametrize(
+    ("request_line", "outcome"),
+    [
+        ("GET /open", (200, b"")),
+        ("HEAD /brokers/b/rooms", (200, b"")),
+        ("GET /brokers/stranger/rooms", (403, "BROKER_UNKNOWN")),
+        ("GET /theme", (403, "SCOPE_MISSING")),
+        ("POST /open", (403, "ROUTE_UNMAPPED")),
+        ("GET /open/", (403, "ROUTE_UNMAPPED")),
+        ("GET /brokers/b/x/rooms", (403, "ROUTE_UNMAPPED")),
+        ("PUT /audio/a/4111111111111111", (403, "PAYMENT_DATA")),
+    ],
+)
+def test_routes(server, request_line, outcome):
+    assert through(server, request_line) == outcome
+
+
+def test_a_body_is_scanned_and_still_reaches_the_application(server):
+    assert through(server, "POST /speak", [b"hel", b"lo"]) == (200, b"hello")
+    assert through(server, "POST /speak", [b"4111 1111", b" 1111 1111"]) == (403, "PAYMENT_DATA")
+    assert through(server, "POST /speak", [b"a" * 2**19] * 3) == (413, "REQUEST_TOO_LARGE")
+    assert through(server, "PUT /audio/a", [b"\xff"]) == (403, "BODY_UNREADABLE")
+    ignored = {"ignore_bodies": ["* /audio/{name:path}"]}
+    assert through(server, "PUT /audio/a", [b"\xff"], **ignored) == (200, b"\xff")
+
+
+@pytest.mark.parametrize("facts", [{"role": None}, {"role": ""}, {"broker_id": "another"}])
+def test_an_identity_that_is_missing_or_at_odds_with_the_path_is_denied(server, facts):
+    outcome = through(server, "GET /brokers/b/rooms", identify=lambda _: facts)
+    assert outcome == (403, "INVALID_ARGUMENT")
+
+
+def test_an_unmapped_websocket_is_closed(server):
+    assert through(server, "GET /ws", kind="websocket")[0]["type"] == "websocket.close"
+
+
+def test_with_the_authority_away_only_public_routes_work(server):
+    server.close()
+    assert through(server, "GET /brokers/b/rooms") == (503, "UNAVAILABLE")
+    assert through(server, "GET /open") == (200, b"")
+
+
+@pytest.mark.parametrize(
+    "routes", [{"/rooms": "theme"}, {"GET /{id:int}": "theme"}, {"GET /": None}]
+)
+def test_a_malformed_route_is_refused_at_start(routes):
+    with pytest.raises(InvalidArgument):
+        AuthzMiddleware(None, client=None, routes=routes)
+
+
+def test_the_example_bridge_installs_takes_consent_and_guards(server):
+    port = free_port()
+    command = [
+        sys.executable,
+        "-m",
+        "uvicorn",
+        f"--app-dir={EXAMPLES}",
+        f"--port={port}",
+        "bridge:app",
+    ]
+    process = subprocess.Popen(command, env=os.environ | {"AUTHZ_SERVER": server.address})
+    try:
+        eventually(lambda: is_listening(port))
+        with http_client(f"http://127.0.0.1:{port}/brokers") as http:
+            wanted = ["rooms.write", "search:web"]
+            prompt = http.put("/hello", json={"capabilities": wanted}).json()
+            assert http.post("/hello/rooms", json={}).json()["reason"] == "REASON_CONSENT_REQUIRED"
+            answer = {
+                "capabilities": wanted,
+                "approved": True,
+                "capability_hash": prompt["capability_hash"],
+            }
+            assert http.post("/hello/consent", json=answer).is_success
+            assert http.post("/hello/rooms", json={}).status_code == 201
+            assert (
+                http.post("/hello/rooms", json={}, headers={"x-role": "guest"}).status_code == 403
+            )
+            assert http.get("/hello/search?q=a+b").status_code == 401
+            assert http.get("/hello/search?q=a+b", headers=ACME).json()["tenant"] == "acme"
+        eventually(lambda: [event.units for event in server.authority.list_usage_events()] == [2])
+    finally:
+        process.terminate()
+        process.wait()

@@ -1,0 +1,167 @@
+"""A real server process: how it starts, listens and refuses to."""
+
+import json
+import os
+import signal
+import socket
+import sqlite3
+import ssl
+import subprocess
+from contextlib import closing
+
+import grpc
+import httpx
+import pytest
+import trustme
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from authz.client import Client
+from authz.v1.check_pb2 import CheckRequest
+from tests.support.doors import Connection, Refused
+from tests.support.programs import EXAMPLES, eventually, free_port, program
+from tests.support.proxies import http_client
+from tests.support.servers import AUTHZ, Server
+
+
+def refusal(folder, *flags, **variables):
+    result = subprocess.run(
+        [AUTHZ, "serve", f"--listen=127.0.0.1:{free_port()}", *flags],
+        cwd=folder,
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert result.returncode == 2
+    assert "Traceback" not in result.stderr
+    return result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--listen=0.0.0.0:0"], "not a loopback address"),
+        (["--http=[::]:0"], "not a loopback address"),
+        (["--listen=50051"], "must be HOST:PORT"),
+        (["--tokens=absent.json"], "absent.json: cannot be read"),
+        (["--tokens=absent.json", "--workers=2"], "absent.json: cannot be read"),
+        (["--db=absent/authz.db"], "cannot open the database"),
+        (["--db=mysql://host/db"], "begin with postgresql://"),
+        (["--workers=2", "--listen=unix:authz.sock"], "cannot share a Unix socket"),
+        ([f"--tls-cert={__file__}"], "both --tls-cert and --tls-key"),
+        ([f"--tls-cert={__file__}", f"--tls-key={__file__}"], "not a PEM certificate"),
+    ],
+)
+def test_a_server_that_cannot_start_says_why(tmp_path, flags, cause):
+    assert cause in refusal(tmp_path, *flags)
+
+
+def test_flags_have_variables(tmp_path):
+    assert "absent.toml" in refusal(tmp_path, AUTHZ_CONFIG="absent.toml")
+
+
+@pytest.mark.parametrize(
+    "url", ["postgresql://u:s3cret@127.0.0.1:{}/db", "postgresql://u:s3cret%@[/db"]
+)
+def test_a_database_password_is_never_repeated(tmp_path, url):
+    assert "s3cret" not in refusal(tmp_path, AUTHZ_DB=url.format(free_port()))
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_port_that_is_taken_is_an_error(tmp_path, workers):
+    with Server(tmp_path, workers=workers, http=True) as server:
+        for flag in ("listen", "http"):
+            taken = f"--{flag}={server.flags[flag]}"
+            assert "already in use" in refusal(tmp_path, taken, f"--workers={workers}")
+
+
+def test_unix_sockets_are_served_guarded_and_taken_over_after_a_crash(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("s")  # A socket's path has to be short.
+    server = Server(folder, listen=f"unix:{folder}/grpc", http=f"unix://{folder}/http").start()
+    assert "already in use" in refusal(folder, f"--listen={server.address}")
+    server.stop(signal.SIGKILL)
+    with server, Client(server.address) as client:
+        assert len(client.list_capabilities()) == 25
+        with http_client(
+            "http://localhost", transport=httpx.HTTPTransport(uds=f"{folder}/http")
+        ) as http:
+            assert http.get("/readyz").is_success
+
+
+def test_mutual_tls_with_a_key_on_both_ports(tmp_path, keys):
+    authority, stranger = trustme.CA(), trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    for name, issuer in (("server", authority), ("caller", authority), ("stranger", stranger)):
+        issued = issuer.issue_cert("127.0.0.1")
+        issued.cert_chain_pems[0].write_to_path(tmp_path / f"{name}.pem")
+        issued.private_key_pem.write_to_path(tmp_path / f"{name}.key")
+
+    def run(*command):
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    def grpcurl(who, key):
+        identity = ["-cert", f"{who}.pem", "-key", f"{who}.key"] if who else []
+        options = ["-connect-timeout", "3", "-cacert", "ca.pem", "-H", f"x-authz-key: {key}"]
+        method = "authz.v1.AuthzService/ListCapabilities"
+        return run(program("grpcurl"), *options, *identity, server.address, method)
+
+    def get_health(who):
+        context = ssl.create_default_context(cafile=tmp_path / "ca.pem")
+        if who:
+            context.load_cert_chain(tmp_path / f"{who}.pem", tmp_path / f"{who}.key")
+        with http_client(server.url.replace("http", "https"), verify=context) as http:
+            return http.get("/healthz")
+
+    tls = {"tls_cert": "server.pem", "tls_key": "server.key", "tls_client_ca": "ca.pem"}
+    with Server(tmp_path, keys=keys, http=True, **tls) as server:
+        assert len(json.loads(grpcurl("caller", "key-viewer").stdout)["capabilities"]) == 25
+        assert "Unauthenticated" in grpcurl("caller", "wrong").stderr
+        assert get_health("caller").is_success
+        identity = "--ca=ca.pem", "--cert=caller.pem", "--cert-key=caller.key", "--key=key-viewer"
+        assert run(AUTHZ, "brokers", f"--server={server.address}", *identity).returncode == 0
+        for who in (None, "stranger"):
+            assert grpcurl(who, "key-admin").returncode != 0
+            with pytest.raises(httpx.TransportError):
+                get_health(who)
+
+
+def test_health_follows_the_store(tmp_path):
+    def status():
+        stub = health_pb2_grpc.HealthStub(Connection(server.address).channel)
+        reply = stub.Check(health_pb2.HealthCheckRequest(service="authz.v1.AuthzService"))
+        return reply.ServingStatus.Name(reply.status)
+
+    with Server(tmp_path) as server, closing(sqlite3.connect(tmp_path / "authz.db")) as intruder:
+        assert status() == "SERVING"
+        intruder.execute("begin immediate")
+        eventually(lambda: status() == "NOT_SERVING")
+        intruder.rollback()
+        eventually(lambda: status() == "SERVING")
+
+
+def test_a_tenants_headers_can_be_forwarded_as_metadata(tmp_path):
+    headers = {"authorization": "Bearer brgw_demo", "x-blackrack-gateway": "acme"}
+    headers["x-blackrack-request-id"] = "mine"
+    with Server(tmp_path, tokens=EXAMPLES / "tokens.json") as server:
+        connection = Connection(server.address, headers.items())
+        check = connection.method("check")
+        reply, call = check.with_call(
+            CheckRequest(capability="search:web"), metadata=connection.metadata
+        )
+        assert (reply.allowed, reply.request_id) == (True, "mine")
+        assert dict(call.trailing_metadata())["x-blackrack-request-id"] == "mine"
+        assert connection.call("check", capability="theme")["reason"] == "REASON_TOKEN_MISSING"
+        with pytest.raises(Refused) as conflict:
+            connection.call("check", capability="search:web", token="another")
+        assert (conflict.value.code, conflict.value.field) == ("INVALID_ARGUMENT", "token")
+
+        with pytest.raises(grpc.RpcError) as garbled:
+            connection.channel.unary_unary("/authz.v1.AuthzService/Check")(b"\xff")
+        assert garbled.value.code() is grpc.StatusCode.INVALID_ARGUMENT
+
+
+def test_a_port_of_zero_is_chosen_and_announced(tmp_path):
+    with Server(tmp_path, listen="127.0.0.1:0") as server:
+        port = int(server.logged("info")[-1]["message"].rpartition(":")[2])
+        socket.create_connection(("127.0.0.1", port)).close()
+        assert "the server is open" in server.logged("warning")[0]["message"]
