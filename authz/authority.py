@@ -238,7 +238,7 @@ class Authority:
 
     def _change(self, request: requests.ChangeRequest, plan: Callable[[View], edits.Edit]) -> None:
         def work(transaction: Transaction) -> None:
-            view = self._loader.caught_up(transaction.lock_policy())
+            view = self._loader.caught_up(transaction.lock_policy)
             edit = plan(view)
             if edit.entries:
                 change = edit.as_change(request, view.revision + 1, self._clock())

@@ -2,10 +2,14 @@
 
 import logging
 import threading
+from collections.abc import Callable
 
 from authz.config import Config, parse_config
+from authz.errors import Unavailable
 from authz.files import FilePath, WatchedFile
+from authz.policy import Entry
 from authz.store import Store
+from authz.store.grouping import PATIENCE_SECONDS
 from authz.tenants.tokens import Token
 from authz.tenants.tokens_file import parse_tokens
 from authz.view import View
@@ -27,6 +31,7 @@ class Files:
 class Loader:
     def __init__(self, store: Store, files: Files, now: float) -> None:
         self._store, self.files = store, files
+        self._fetching = threading.Lock()
         self._updating = threading.Lock()
         self._reloading = threading.Lock()
         self._view = View(files.config.contents if files.config else Config())
@@ -40,15 +45,23 @@ class Loader:
 
     def fresh(self) -> View:
         """The view, with every change that was committed before this call began."""
-        return self.caught_up(self._store.revision())
-
-    def caught_up(self, revision: int) -> View:
-        view = self._view
+        view, revision = self._view, self._store.revision()
         if view.revision < revision:
-            with self._updating:
+            if not self._fetching.acquire(timeout=PATIENCE_SECONDS):  # One fetches for all.
+                raise Unavailable("the store did not answer in time")
+            try:
                 if view.revision < revision:
-                    view.apply(*self._store.policy_since(view.revision))
+                    self.caught_up(self._store.policy_since)
+            finally:
+                self._fetching.release()
         return view
+
+    def caught_up(self, fetch: Callable[[int], tuple[list[Entry], int]]) -> View:
+        entries, revision = fetch(self._view.revision)
+        with self._updating:
+            if self._view.revision < revision:
+                self._view.apply(entries, revision)
+        return self._view
 
     def reload(self, now: float) -> None:
         tokens, config = self.files.tokens, self.files.config

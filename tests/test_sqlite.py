@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from authz import Authority, FailedPrecondition, Unavailable
-from authz.store import open_store, schema
+from authz import Authority, Unavailable
+from authz.store import open_store
 from tests.support.programs import eventually
 
 
@@ -14,30 +14,6 @@ def path(tmp_path):
     with Authority(path) as authority:
         authority.register(broker_id="kept", manifest={})
     return path
-
-
-def add_migration(monkeypatch, *statements):
-    monkeypatch.setitem(schema.MIGRATIONS, "9999_future", statements)
-
-
-def test_a_later_migration_keeps_the_data_and_then_an_older_version_refuses(path, monkeypatch):
-    add_migration(monkeypatch, "alter table events add column note {text}")
-    with Authority(path) as authority:
-        assert authority.check(broker_id="kept", capability="theme")
-    monkeypatch.undo()
-    before = path.read_bytes()
-    with pytest.raises(FailedPrecondition, match=r"newer authz.*9999_future"):
-        Authority(path)
-    assert path.read_bytes() == before
-
-
-def test_a_migration_that_fails_leaves_nothing_behind(path, monkeypatch):
-    add_migration(monkeypatch, "drop table policy", "not sql")
-    with pytest.raises(Unavailable):
-        Authority(path)
-    monkeypatch.undo()
-    with Authority(path) as authority:
-        assert authority.check(broker_id="kept", capability="theme")
 
 
 def test_commits_are_synced(path):

@@ -1,12 +1,13 @@
 """Records as rows, and statements over many rows at once."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
 
+from authz.policy import KINDS, Entry
 from authz.store.engine import Row, Session, WritingSession
 from authz.tenants.usage import ChargedAttempt, Event, Share, UsageStatus
 
@@ -49,6 +50,16 @@ KEPT = (POLICY, CHANGES, COUNTERS, EVENTS, *ALL_TOTALS, CIRCUITS)
 
 def to_json(value: object) -> str:
     return _encoder.encode(value).decode()
+
+
+def policy_since(run: Callable[[str], list[Row]], revision: int) -> tuple[list[Entry], int]:
+    """The entries changed since a revision, and the revision that they lead to."""
+    found = run(f"select {', '.join(POLICY.columns)} from policy where revision > {revision:d}")
+    entries = [
+        Entry(kind, name, cluster, document and msgspec.json.decode(document, type=KINDS[kind]))
+        for kind, name, cluster, _, document in found
+    ]
+    return entries, max((row[3] for row in found), default=revision)
 
 
 def event_to_row(event: Event) -> Row:

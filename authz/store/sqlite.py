@@ -37,8 +37,12 @@ class _Session:
             check_same_thread=False,
             cached_statements=512,
         )
-        for pragma in pragmas:
-            self.run(f"pragma {pragma}")
+        try:
+            for pragma in pragmas:
+                self.run(f"pragma {pragma}")
+        except sqlite3.Error:
+            self.connection.close()  # or it would keep its locks until it was collected
+            raise
 
     def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         return self.connection.execute(sql, parameters).fetchall()

@@ -10,7 +10,7 @@ import msgspec
 from authz.errors import FailedPrecondition, InvalidArgument
 from authz.files import FilePath
 from authz.ledger import CircuitKey
-from authz.policy import KINDS, Change, Entry
+from authz.policy import Change, Entry
 from authz.store import rows
 from authz.store.engine import Engine, Row
 from authz.store.sqlite import SqliteEngine
@@ -52,13 +52,10 @@ class Store:
         self.engine.close()
 
     def policy_since(self, revision: int) -> tuple[list[Entry], int]:
-        """The entries changed since a revision, and the revision that they lead to."""
-        found = self._select(rows.POLICY, {"revision > ?": revision})
-        entries = [
-            Entry(kind, name, cluster, document and msgspec.json.decode(document, type=KINDS[kind]))
-            for kind, name, cluster, _, document in found
-        ]
-        return entries, max((row[3] for row in found), default=revision)
+        if revision:
+            return rows.policy_since(self.engine.glance, revision)
+        with self.engine.reading() as session:  # All of it may take longer than a glance.
+            return rows.policy_since(session.run, revision)
 
     def changes(self, after: int, limit: int) -> list[Change]:
         found = self._select(rows.CHANGES, {"revision > ?": after}, limit)

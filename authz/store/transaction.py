@@ -26,12 +26,13 @@ class Transaction:
         if write:
             rows.put(self._session, rows.PROBES, [(self._session.lane, 1)])
         # Also puts right what a change announced before it failed to commit.
-        self._session.announce(self._revision())
+        self._session.announce(self._session.run(REVISION)[0][0])
 
-    def lock_policy(self) -> int:
-        """The policy's revision, which nobody else can now move."""
+    def lock_policy(self, known_revision: int) -> tuple[list[Entry], int]:
+        """What has changed since that revision. Nobody else can now add to it."""
         self._session.lock("policy")
-        return self._revision()
+        # Read here, because behind a pooler those who wait for the lock may have every connection.
+        return rows.policy_since(self._session.run, known_revision)
 
     def lock_tenants(self, tenants: Iterable[str]) -> None:
         self._session.lock("tenant", tenants)
@@ -83,10 +84,6 @@ class Transaction:
         self._session.lock("pruning")
         events = rows.delete_first(self._session, rows.EVENTS, before_reservation, limit)
         return events or rows.delete_first(self._session, rows.COUNTERS, before_day, limit)
-
-    def _revision(self) -> int:
-        revision: int = self._session.run(REVISION)[0][0]
-        return revision
 
 
 def _rolled_up(totals: dict[TotalKey, tuple[int, ...]], table: rows.Table, lane: int) -> list[Row]:

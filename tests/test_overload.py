@@ -1,0 +1,51 @@
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from authz import Unavailable
+from authz.store import grouping
+from authz.v1.check_pb2 import CheckRequest
+from authz_server.rpc import door
+from tests.support.doors import Connection
+from tests.support.embedded import Embedded
+from tests.support.programs import eventually
+
+
+def test_calls_past_the_backlog_are_shed_as_unavailable_and_the_rest_are_served(db, monkeypatch):
+    monkeypatch.setattr(door, "_THREADS", 2)
+    monkeypatch.setattr(door, "_BACKLOG", 3)
+    release = threading.Event()
+    with Embedded(db) as server, closing(Connection(server.address)) as connection:
+        perform = server.desk.perform
+        server.desk.perform = lambda *call: release.wait(30) and perform(*call)
+        calls = [connection.method("check").future(CheckRequest(capability="a")) for _ in range(50)]
+        eventually(lambda: sum(call.done() for call in calls) == 45)
+        release.set()
+        assert Counter(call.code().name for call in calls) == {"UNAVAILABLE": 45, "OK": 5}
+        assert connection.call("check", capability="a")["reason"] == "REASON_TOKEN_MISSING"
+
+
+def test_the_queue_for_the_store_is_bounded_and_abandoned_work_is_not_done(monkeypatch):
+    monkeypatch.setattr(grouping, "PATIENCE_SECONDS", 0.2)
+    release, done = threading.Event(), []
+
+    def work(_, items):
+        done.extend(items)
+        release.wait(30)
+        return items
+
+    with closing(grouping.GroupQueue("test", work)) as queue, ThreadPoolExecutor() as pool:
+        under_way = pool.submit(queue.submit, "kind", "first")
+        eventually(lambda: done)
+        with pytest.raises(Unavailable, match="overloaded"):
+            queue.submit("kind", "too much", size=10**6)
+        with pytest.raises(Unavailable, match="nothing was written"):
+            queue.submit("kind", "abandoned")
+        assert "may yet land" in str(under_way.exception())
+        release.set()
+        monkeypatch.undo()
+        assert queue.submit("kind", "last") == "last"
+    assert done == ["first", "last"]
