@@ -94,8 +94,20 @@ def _parse_json(data: bytes) -> tuple[Any, list[Problem]]:
         document = json.loads(data, object_pairs_hook=collect)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
-        raise ValueError(f"is not valid JSON: {error.msg} ({where})") from None
+        raise ValueError(f"is not valid JSON: {_json_mistake(error)} ({where})") from None
     return document, locate(document) if repeats else []
+
+
+def _json_mistake(error: json.JSONDecodeError) -> str:
+    """The parser says what it expected, which is seldom what the author did."""
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not (before or after):
+        return "it is empty"
+    if before.endswith(",") and after.startswith(("}", "]")):
+        return "a comma follows the last item"
+    if after.startswith(("//", "/*", "#", "```")):
+        return "it has a comment or a code fence"
+    return error.msg
 
 
 def _masked(problem: Problem, value: Any, section: str, label: str) -> Problem:
@@ -133,7 +145,7 @@ class WatchedFile(Generic[T]):
             return False
         self._signature = signature
         try:
-            self.contents, self.error = load(self._path, self._parse), None
+            self.contents, self.error = load(self._path, self._parse_unless_emptied), None
         except InvalidArgument as error:
             if str(error) != str(self.error):
                 log.error("%s (the last good version stays in force)", error)
@@ -141,6 +153,12 @@ class WatchedFile(Generic[T]):
             return False
         log.info("reloaded %s", self._path)
         return True
+
+    def _parse_unless_emptied(self, data: bytes) -> T:
+        # An empty configuration is valid, and would take every guard away in mid-save.
+        if not data:
+            raise ValueError("is empty, as a save in progress or a failed export leaves it")
+        return self._parse(data)
 
     def _current_signature(self) -> tuple[int, ...]:
         # stat follows links, so the swap that Kubernetes uses for mounts shows as a new inode.

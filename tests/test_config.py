@@ -44,5 +44,7 @@ def test_a_reload_is_taken_whole_or_not_at_all(tmp_path, write_tokens, caplog):
         config.write_text("[services.x]\nhosts = ['new.example']\n[breakers]\nfailures = 0")
         assert reason() is Reason.HOST_NOT_ALLOWED
         assert "breakers.failures: must be at least 1" in caplog.text
+        config.write_text("")
+        assert reason() is Reason.HOST_NOT_ALLOWED
         config.write_text("[services.x]\nhosts = ['new.example']")
         assert reason() is Reason.ALLOWED

@@ -29,7 +29,7 @@ def test_a_manifest_is_returned_as_it_was_written(authority, path):
         ({"role_defs": {"mod": {"cap": []}}}, "manifest.role_defs.mod.caps", "is required"),
         ({"role_defs": {"r": {"caps": ["*a" * 100] * 90}}}, "manifest.role_defs", "is 16,384"),
         ({"role_defs": {"r": {"caps": ["[a-é]"]}}}, "manifest.role_defs.r.caps[0]", "ASCII"),
-        ({"size": float("nan")}, "manifest", "NaN"),
+        ({"size": float("nan")}, "manifest.size", "NaN"),
         ({"name": "\ud800"}, "manifest", "broken text"),
         ({"name": "x" * 256 * 1024}, "manifest", "the limit is 262,144"),
         (nested(33), "manifest", "deeper than the limit of 32"),

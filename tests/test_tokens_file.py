@@ -28,6 +28,8 @@ def entry(extra):
         (entry('"limits": {"a:b": {"requests_day": 1.5}}'), "whole number"),
         (entry('"limits": {"a:b": {"cost_usd_day": NaN}}'), "not NaN"),
         (entry('"limits": {"a:b": {}, "a:b": {}}'), "slug acme.*a:b: is given more than once"),
+        (entry('"limits": {"a:b": {"units_day": null}}'), "units_day: is null"),
+        (entry("// later"), "has a comment"),
         (entry('"limit": {}'), 'did you mean "limits"'),
         (entry('"scopes": "search:web"'), "scopes: must be a list"),
         (entry('"active": "false"'), "active: must be true or false"),
@@ -35,8 +37,8 @@ def entry(extra):
         (f'{{"tokens": {{"{SECRET}": {{}}}}}}', "slug: is required"),
         (f'{{"tokens": {{"{SECRET}": {{"slug": "a"}}, "{SECRET}": {{"slug": "a"}}}}}}', "once"),
         (f'{{"{SECRET}": {{"slug": "acme"}}}}', "tokens: is required"),
-        (f'{{"tokens": {{"{SECRET}": {{"slug": "acme"}},}}}}', "line 1, column"),
-        ("", "not valid JSON"),
+        (f'{{"tokens": {{"{SECRET}": {{"slug": "acme"}},}}}}', "comma.*line 1, column"),
+        ("", "it is empty"),
     ],
 )
 def test_a_bad_file_names_the_cause_and_never_the_token(tmp_path, text, cause):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
+from math import isfinite
 from typing import Annotated, Any
 
 from authz.brokers.catalog import Catalog
@@ -90,7 +91,7 @@ def _unknown_or_contradicted(given: dict[str, Any], catalog: Catalog) -> Iterato
 
 
 def _as_text(document: dict[str, Any]) -> str:
-    _check_depth(document)
+    _check_values(document)
     try:
         # Sorted, since protobuf keeps no order and a repeated registration should change nothing.
         text = json.dumps(
@@ -98,20 +99,22 @@ def _as_text(document: dict[str, Any]) -> str:
         )
         size = len(text.encode())
     except (TypeError, ValueError):
-        raise ValueError("holds something that is not JSON, such as NaN or broken text") from None
+        raise ValueError("holds something that is not JSON, such as broken text") from None
     if size > MAX_MANIFEST_BYTES:
         raise ValueError(f"is {size:,} bytes; the limit is {MAX_MANIFEST_BYTES:,}")
     return text
 
 
-def _check_depth(value: object, depth: int = 1) -> None:
+def _check_values(value: object, *path: str | int) -> None:
     if isinstance(value, dict | list | tuple):
-        if depth > MAX_MANIFEST_DEPTH:
+        if len(path) >= MAX_MANIFEST_DEPTH:
             raise ValueError(f"is nested deeper than the limit of {MAX_MANIFEST_DEPTH}")
-        for item in value.values() if isinstance(value, dict) else value:
-            _check_depth(item, depth + 1)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _check_values(item, *path, key if isinstance(key, int) else str(key))
+    elif isinstance(value, float) and not isfinite(value):
+        raise InvalidArgument([Problem(path, "is NaN or infinite, which JSON cannot hold")])
     elif isinstance(value, int) and abs(value) > 2**53:
-        raise ValueError("holds a whole number too large to keep exactly; write it as text")
+        raise InvalidArgument([Problem(path, "is too large to keep exactly; write it as text")])
 
 
 # Read against the catalog, by `read_manifest`.

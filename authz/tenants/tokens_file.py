@@ -1,16 +1,30 @@
 """The tokens file: a mounted secret whose tokens live only in memory."""
 
 from functools import partial
+from typing import Annotated
 
-from authz.fields import Name
+from authz.errors import InvalidArgument, Problem
+from authz.fields import CapabilityName, Name
 from authz.files import parse_secrets
 from authz.records import Record
+from authz.tenants.budgets import Limit
 from authz.tenants.tokens import FILE, Terms, Token, digest_of
 from authz.validation import read
 
 
+def _limit(value: object) -> Limit:
+    # A template's unset variable comes out as null, and must not mean unlimited.
+    nulls = [key for key, item in value.items() if item is None] if isinstance(value, dict) else []
+    if nulls:
+        raise InvalidArgument(
+            Problem((key,), "is null; for no limit, leave it out") for key in nulls
+        )
+    return read(Limit, value)
+
+
 class _Entry(Terms, kw_only=True):
     slug: Name
+    limits: dict[CapabilityName, Annotated[Limit, _limit]] = {}
 
 
 class _TokensFile(Record):

@@ -8,7 +8,7 @@ from click.shell_completion import get_completion_class
 
 from authz import AuthzError, InvalidArgument
 
-from . import brokers, checking, consent, keys, offline, serving, spending, tokens
+from . import brokers, checking, consent, keys, limits, offline, serving, tokens, usage
 from .output import ERROR, inert
 
 
@@ -53,6 +53,6 @@ for _command in (
     *(serving.serve, serving.backup, serving.migrate, keys.keys),
     *(brokers.register, brokers.unregister, brokers.brokers, brokers.capabilities, brokers.changes),
     *(consent.consent, checking.check, checking.explain, tokens.tokens),
-    *(spending.limits, spending.usage, offline.validate, offline.test, offline.scan, completion),
+    *(limits.limits, usage.usage, offline.validate, offline.test, offline.scan, completion),
 ):
     main.add_command(_command)

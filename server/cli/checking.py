@@ -74,7 +74,7 @@ def check(client: Client, out: Output, token: str | None, spend: bool, **options
     decision = client.check(**fields, dry_run=not spend)
     if not out.as_json(decision):
         _show_verdict(out, decision)
-        _show_terms(out, decision, {"Reservation": decision.reservation_id})
+        _show_terms(out, decision, decision.reservation_id)
         if decision.budget and decision.allowed and not spend:
             out.line(Styled("This was a dry run; --spend charges it.", "dim"))
     return OK if decision else NO
@@ -90,7 +90,7 @@ def check(client: Client, out: Output, token: str | None, spend: bool, **options
 def explain(
     client: Client, out: Output, request_id: str | None, log: IO[bytes] | None, **options: Any
 ) -> int:
-    """Show every stage of a decision, and what would mend a denial."""
+    """Show every stage of a decision, and the remedy."""
     fields, logged, explanation = _fields(options), None, None
     if request_id and log:
         logged = _find(request_id, log)
@@ -142,7 +142,7 @@ def _show_logged(out: Output, line: Line) -> None:
 
 def _show_explanation(out: Output, explanation: Explanation) -> None:
     _show_verdict(out, explanation)
-    _show_terms(out, explanation, {})
+    _show_terms(out, explanation, None)
     out.line()
     rows = (
         (each.name, Styled(each.outcome, _OUTCOME_STYLES.get(each.outcome, "dim")), each.message)
@@ -159,14 +159,15 @@ def _show_verdict(out: Output, answer: Decision | Explanation) -> None:
         out.line(answer.message)
 
 
-def _show_terms(out: Output, answer: Decision | Explanation, more: dict[str, object]) -> None:
+def _show_terms(out: Output, answer: Decision | Explanation, reservation_id: str | None) -> None:
     obligations = asdict(answer.obligations) if answer.obligations else {}
     if owner := obligations.get("browser_owner"):
         obligations["browser_owner"] = owner.agent, owner.user
+    left = "Would leave" if answer and not reservation_id else "Left today"
     out.facts(
-        {"Left today": answer.budget and _remaining(answer.budget), "Providers": answer.providers}
+        {left: answer.budget and _remaining(answer.budget), "Providers": answer.providers}
         | {name.replace("_", " ").capitalize(): value for name, value in obligations.items()}
-        | more
+        | {"Reservation": reservation_id}
     )
 
 

@@ -21,7 +21,7 @@ _EXISTING = click.Path(exists=True, dir_okay=False)
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @with_output
 def validate(out: Output, files: tuple[str, ...], strict: bool, **named: tuple[str, ...]) -> int:
-    """List every problem in manifests, tokens, keys and configuration.
+    """List every problem in files, before they are deployed.
 
     Without a flag, a file is a configuration if it ends in .toml, tokens or keys if its name says
     so, and otherwise a manifest.
@@ -47,7 +47,7 @@ def validate(out: Output, files: tuple[str, ...], strict: bool, **named: tuple[s
 @click.argument("files", nargs=-1, required=True, type=FILE)
 @with_output
 def test(out: Output, files: tuple[str, ...]) -> int:
-    """Run files of expected decisions, each scenario on a new, empty store."""
+    """Run files of expected decisions, with no server."""
     from ..scenarios import load_suite, run_offline
 
     suites = [(path, load_suite(path)) for path in files]
@@ -73,7 +73,7 @@ def test(out: Output, files: tuple[str, ...]) -> int:
 @click.option("--allow-module", multiple=True, callback=listed, help="Also allow these imports.")
 @with_output
 def scan(out: Output, plugin: str, manifest: str, allow_module: list[str]) -> int:
-    """List where a plugin's source needs what its manifest does not request."""
+    """Find what a plugin needs and does not request."""
     from authz.scanner import scan as scan_plugin
 
     findings = scan_plugin(plugin, load(manifest, parse_json), allowed_modules=allow_module)

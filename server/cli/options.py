@@ -87,14 +87,10 @@ def with_server(command: Callable[..., int | None]) -> Callable[..., None]:
         except Unavailable as error:
             if not str(error).startswith("no answer"):
                 raise
-            hint = "Is it running? See --server, and --ca for TLS"
-            raise Unavailable(f"no answer from {server}. {hint}. ({_cause(error)})") from None
+            cause = str(error).rpartition(": ")[2]
+            raise Unavailable(f"no answer from {server} ({cause}); see --server, --ca") from None
 
     return _connection(with_output(run))
-
-
-def _cause(error: Exception) -> str:
-    return str(error).rpartition(": ")[2]
 
 
 def every(list_page: Callable[..., Page[T]], **fields: Any) -> Iterator[T]:

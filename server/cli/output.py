@@ -54,6 +54,12 @@ def dollars(amount: float) -> str:
     return text.ljust(len("$0.00"), "0")
 
 
+def aligned_dollars(amounts: Sequence[float]) -> list[str]:
+    """With the same number of places in all, so that a column can be read down."""
+    places = max((len(dollars(amount).partition(".")[2]) for amount in amounts), default=0)
+    return [f"${amount:,.{min(places, 4)}f}" for amount in amounts]
+
+
 class Output:
     def __init__(self, wants_json: bool) -> None:
         self.wants_json = wants_json
@@ -85,19 +91,10 @@ class Output:
         """Columns of `prose` are wrapped before any other, so that ids can be copied whole."""
         from rich.table import Table
 
-        cells = [list(map(_text, row)) for row in rows]
+        cells = list(rows)
         if not cells:
             return self.line(empty) if empty else None
-        widths = [
-            max(len(heading), *(row[place].cell_len for row in cells))
-            for place, heading in enumerate(headings)
-        ]
-        fixed = sum(
-            width + 2
-            for heading, width in zip(headings, widths, strict=True)
-            if heading not in prose
-        )
-        roomy = fixed + _NARROWEST_PROSE * len(prose) <= self._console.width
+        roomy = self.room_beside(headings, cells, but=prose) >= _NARROWEST_PROSE * len(prose)
         table = Table(
             box=None,
             pad_edge=False,
@@ -112,10 +109,18 @@ class Output:
                 no_wrap=heading in numbers or (roomy and heading not in prose),
             )
         for row in cells:
-            table.add_row(*row)
+            table.add_row(*map(_text, row))
         with self._console.capture() as captured:
             self._console.print(table)
         return click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+    def room_beside(
+        self, headings: Sequence[str], rows: Sequence[Sequence[object]], but: Collection[str] = ()
+    ) -> int:
+        """The width that these columns leave for others."""
+        columns = (column for column in zip(headings, *rows, strict=True) if column[0] not in but)
+        used = sum(2 + max(_text(cell).cell_len for cell in column) for column in columns)
+        return self._console.width - used
 
     def facts(self, facts: dict[str, object]) -> None:
         self.table(

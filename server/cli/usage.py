@@ -1,91 +1,27 @@
-"""`authz limits` and `authz usage`: who is spending what."""
+"""`authz usage`: who is spending what."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from math import ceil
-from typing import Any, NamedTuple
 
 import click
 
-from authz import LimitStatus, UsageEvent, UsageRow
+from authz import UsageEvent, UsageRow
 from authz.client import Client
 from authz.requests import GROUPINGS
 
 from .options import every, listed, with_server
-from .output import Output, Styled, dollars, shown
+from .output import Output, Styled, aligned_dollars, dollars, shown
 
-_BAR_WIDTH = 10
-_TREND_WIDTH = 10
+_WIDEST_TREND = 31
 _SPARKS = "·▁▂▃▄▅▆▇█"
 _AMOUNTS = ("requests", "units", "cost_usd", "unreported", "upstream_errors")
 _DAY = click.DateTime(["%Y-%m-%d"])
 
-_tenant = click.option("--tenant", help="Only this tenant.")
-
-
-class _Gauge(NamedTuple):
-    status: LimitStatus
-    used: float
-    limit: float | None
-    show: Callable[[Any], str]
-    unit: str
-
-    @property
-    def fullness(self) -> float:
-        if self.limit is None:
-            return -1
-        return self.used / self.limit if self.limit else 1
-
-    def row(self) -> tuple[object, ...]:
-        names = self.status.tenant, self.status.capability
-        if self.limit is None:
-            return *names, Styled("no limit", "dim"), "", f"{self.show(self.used)}{self.unit}"
-        # Rounded down, so that only a spent budget looks full.
-        filled, full = min(int(self.fullness * _BAR_WIDTH), _BAR_WIDTH), self.fullness
-        style = "red" if full >= 1 else "yellow" if full >= 0.8 else "green"
-        bar = Styled("█" * filled + "░" * (_BAR_WIDTH - filled), style)
-        amounts = f"{self.show(self.used)} of {self.show(self.limit)}{self.unit}"
-        return *names, bar, f"{int(full * 100)}%", amounts
-
-
-def _gauges(status: LimitStatus) -> list[_Gauge]:
-    budgets = (
-        _Gauge(status, status.requests_used, status.requests_day, shown, " requests"),
-        _Gauge(status, status.units_used, status.units_day, shown, " units"),
-        _Gauge(status, status.cost_usd_used, status.cost_usd_day, dollars, ""),
-    )
-    return [each for each in budgets if each.limit is not None] or [budgets[0]]
-
 
 @click.command()
-@_tenant
-@with_server
-def limits(client: Client, out: Output, tenant: str | None) -> None:
-    """Show today's budgets, fullest first."""
-    statuses = list(every(client.limits_status, tenant=tenant))
-    statuses.sort(key=lambda status: -max(each.fullness for each in _gauges(status)))
-    if out.as_json({"limits": statuses}):
-        return
-    gauges = sorted((each for s in statuses for each in _gauges(s)), key=lambda g: -g.fullness)
-    out.table(
-        ["Tenant", "Capability", "Budget", "Full", "Used"],
-        (each.row() for each in gauges),
-        numbers=["Full"],
-        prose=["Used"],
-        empty="There are no budgets: no live token has a scope.",
-    )
-    if statuses:
-        resets_at = statuses[0].resets_at
-        hours, minutes = divmod(
-            max(int((resets_at - datetime.now(UTC)).total_seconds()), 0) // 60, 60
-        )
-        out.line()
-        out.line("All reset at", resets_at, f"(in {hours} h {minutes} min)")
-
-
-@click.command()
-@_tenant
+@click.option("--tenant", help="Only this tenant.")
 @click.option(
     "--by",
     multiple=True,
@@ -110,7 +46,7 @@ def usage(
     request_id: str | None,
     wants_csv: bool,
 ) -> None:
-    """Show who spent what, dearest first, with a daily trend."""
+    """Show who spent what, with a daily trend."""
     if wants_csv and out.wants_json:
         raise click.UsageError("choose --csv or --json")
     if not by or set(by) - set(GROUPINGS):
@@ -131,25 +67,31 @@ def usage(
     if wants_csv:
         return out.csv([*columns, *_AMOUNTS], (_values(row, [*columns, *_AMOUNTS]) for row in rows))
 
+    numbers = ["Requests", "Units", "Cost", "Errors"]
+    headings = [*(each.capitalize() for each in dict.fromkeys(by)), *numbers]
+    cells = [
+        (
+            *(name or "-" for name in _values(row, columns)),
+            row.requests,
+            row.units,
+            cost,
+            row.upstream_errors,
+        )
+        for row, cost in zip(rows, aligned_dollars([row.cost_usd for row in rows]), strict=True)
+    ]
+    width = min(max(out.room_beside(headings, cells), len("Trend")), _WIDEST_TREND)
     if "day" in by:
         most = max((row.requests for row in rows), default=0) or 1
-        trends = ["█" * ceil(_TREND_WIDTH * row.requests / most) for row in rows]
+        trends = ["█" * ceil(width * row.requests / most) for row in rows]
     else:
         daily = defaultdict(list)
         for row in every(client.usage_summary, group_by=[*by, "day"], **span):
             daily[_values(row, columns)].append(row)
-        trends = [_sparkline(daily[_values(row, columns)], first, last) for row in rows]
-    amounts = ["Requests", "Units", "Cost", "Errors"]
+        trends = [_sparkline(daily[_values(row, columns)], first, last, width) for row in rows]
     out.table(
-        [*(each.capitalize() for each in dict.fromkeys(by)), *amounts, "Trend"],
-        (
-            (
-                *(name or "-" for name in _values(row, columns)),
-                *(row.requests, row.units, dollars(row.cost_usd), row.upstream_errors, trend),
-            )
-            for row, trend in zip(rows, trends, strict=True)
-        ),
-        numbers=amounts,
+        [*headings, "Trend"],
+        ((*row, trend) for row, trend in zip(cells, trends, strict=True)),
+        numbers=numbers,
         empty="Nothing was spent.",
     )
     unreported = sum(row.unreported for row in rows)
@@ -162,10 +104,10 @@ def _values(row: UsageRow, columns: Sequence[str]) -> tuple[object, ...]:
     return tuple(getattr(row, column) for column in columns)
 
 
-def _sparkline(days: list[UsageRow], first: date, last: date) -> str:
+def _sparkline(days: list[UsageRow], first: date, last: date, width: int) -> str:
     """Requests over time. A long span has several days to a cell, counted back from its end."""
     span = last - first + timedelta(days=1)
-    days_a_cell = ceil(span.days / _TREND_WIDTH)
+    days_a_cell = ceil(span.days / width)
     cells = [0] * ceil(span.days / days_a_cell)
     for row in days:
         cells[-1 - (last - date.fromisoformat(str(row.day))).days // days_a_cell] += row.requests

@@ -1,0 +1,94 @@
+import json
+
+import pytest
+
+from tests.support.commands import Command
+from tests.support.programs import EXAMPLES
+
+authz = Command()
+
+
+@pytest.fixture(autouse=True)
+def write(tmp_path, monkeypatch):
+    def write(name, contents):
+        (tmp_path / name).write_text(
+            contents if isinstance(contents, str) else json.dumps(contents)
+        )
+        return name
+
+    monkeypatch.chdir(tmp_path)
+    return write
+
+
+def places(report, kind):
+    return sorted(each["place"] for file in report["files"] for each in file[kind])
+
+
+def test_the_examples_are_valid_and_behave_as_they_say():
+    files = [*EXAMPLES.glob("brokers/*"), EXAMPLES / "tokens.json", EXAMPLES / "authz.toml"]
+    assert authz("validate --strict", *files).count(": valid") == 6
+    assert authz("test", EXAMPLES / "decisions.yaml").endswith("2 passed, 0 failed\n")
+
+
+def test_validate_lists_every_problem_of_every_file_with_its_place(write):
+    files = [
+        write("m.json", {"capabilities": ["gild"], "permissions": {"network": "no"}}),
+        write("tokens.json", {"tokens": {"t": {"slug": "a", "scope": [], "active": 1}}}),
+        write("authz.toml", "[breakers]\nfailures = 0\ncooldown = 3"),
+        "--keys",
+        write("callers.json", {"keys": {"k": {"name": "n", "role": "root"}}}),
+    ]
+    assert places(authz.json("validate", *files, exits=1), "problems") == [
+        "breakers.cooldown",
+        "breakers.failures",
+        "keys.(name n).role",
+        "manifest.capabilities[0]",
+        "manifest.permissions.network",
+        "tokens.(slug a).active",
+        "tokens.(slug a).scope",
+    ]
+
+
+def test_validate_warns_of_what_is_legal_and_probably_not_meant(write):
+    files = [
+        write("m.json", {"capabilites": ["guild"], "role_defs": {"r": {"caps": ["ledger"]}}}),
+        write("secret.json", {"tokens": {}}),
+        write("tokens.json", {"tokens": {"t": {"slug": "a", "limits": {"a:b": {"units_day": 1}}}}}),
+    ]
+    assert places(authz.json("validate", *files), "warnings") == [
+        "manifest.capabilites",
+        "manifest.role_defs.r.caps[0]",
+        "manifest.tokens",
+        "tokens.(slug a)",
+    ]
+    authz("validate --strict", *files, exits=1)
+
+
+def test_a_manifest_may_request_what_the_configuration_adds(write):
+    manifest = write("m.json", {"capabilities": ["calendar"]})
+    config = write("c.toml", "[capabilities.calendar]\ndescription = 'x'\nrisk_level = 'high'")
+    authz("validate", manifest, exits=1)
+    authz("validate", manifest, config)
+
+
+@pytest.mark.parametrize(
+    ("step", "status", "said"),
+    [
+        ({"expect": {"allowed": True}}, 1, "step 1 (check): allowed is False, expected True"),
+        ({"error": {"code": "NOT_FOUND"}}, 1, "expected NOT_FOUND, and it succeeded"),
+        ({"expect": {"alowed": False}}, 2, 'did you mean "allowed"'),
+        ({"expects": {"allowed": False}}, 2, 'did you mean "expect"'),
+    ],
+)
+def test_a_wrong_expectation_fails_and_a_misspelt_one_is_an_error(write, step, status, said):
+    suite = {"scenarios": [{"name": "n", "steps": [{"check": {"capability": "a"}, **step}]}]}
+    assert said in authz("test", write("suite.yaml", suite), exits=status)
+
+
+def test_scan_lists_lines_until_the_manifest_requests_what_they_need(write):
+    write("plugin.py", "import json\n\nopen('notes', 'w')\n")
+    line = "scan plugin.py --manifest"
+    assert authz(line, write("m.json", {}), exits=1).startswith("plugin.py:3: ")
+    assert authz.json(line, write("m.json", {"capabilities": ["filesystem.write"]})) == {
+        "findings": []
+    }
