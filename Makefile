@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test lint protos
+.PHONY: demo test lint protos bench
 
 demo: .venv/ready
 	@$(BIN)/python examples/demo.py
@@ -18,6 +18,10 @@ lint: .venv/ready
 
 protos: .venv/ready
 	$(BIN)/python protos/generate.py
+
+bench: .venv/ready
+	@benchmarks/install-peers
+	@$(BIN)/python -m benchmarks.speed
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

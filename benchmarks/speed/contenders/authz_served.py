@@ -1,0 +1,121 @@
+"""authz over the network."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from msgspec import json
+
+from authz.v1.check_pb2 import BatchCheckRequest, BatchCheckResponse, CheckRequest, CheckResponse
+from benchmarks.speed.contenders.deployment import KEY_HEADER, METERED, deployed, port_of
+from benchmarks.speed.load.connection import Call
+from benchmarks.speed.load.generator import CONNECTION_PER_CALL, MULTIPLEXED, Load, Shape
+from benchmarks.speed.load.http1 import JsonPosts
+from benchmarks.speed.load.http2 import GrpcCalls
+from benchmarks.speed.processes import ALL_CORES, on_cores
+from benchmarks.speed.rounds import Run, Sample
+from benchmarks.speed.workload import BATCH_SIZE, batches, questions
+from tests.support.postgres import Postgres
+from tests.support.servers import Server
+
+SERVICE = "authz.v1.AuthzService"
+
+
+def check_calls() -> list[Call]:
+    return [
+        Call(CheckRequest(**q._asdict()).SerializeToString(), [q.allowed()]) for q in questions()
+    ]
+
+
+def decision_in(body: bytes) -> list[bool]:
+    return [CheckResponse.FromString(body).allowed]
+
+
+def _decisions_in(body: bytes) -> list[bool]:
+    return [result.allowed for result in BatchCheckResponse.FromString(body).results]
+
+
+def _was_charged(result: CheckResponse) -> bool:
+    return result.allowed and bool(result.reservation_id) and not result.replayed
+
+
+def _grpc(
+    server: Server,
+    method: str,
+    calls: list[Call],
+    decisions_in: Callable[[bytes], list[bool]],
+    shape: Shape = MULTIPLEXED,
+) -> Run:
+    connect = partial(GrpcCalls, port_of(server.address), f"/{SERVICE}/{method}", KEY_HEADER)
+    return Load(connect, shape, calls, decisions_in, server.process.pid)
+
+
+@contextmanager
+def check(shape: Shape = MULTIPLEXED) -> Iterator[Run]:
+    with deployed() as server:
+        yield _grpc(server, "Check", check_calls(), decision_in, shape)
+
+
+@contextmanager
+def batch_check() -> Iterator[Run]:
+    calls = [
+        Call(
+            BatchCheckRequest(checks=[q._asdict() for q in batch]).SerializeToString(),
+            [q.allowed() for q in batch],
+        )
+        for batch in batches()
+    ]
+    with deployed() as server:
+        yield _grpc(server, "BatchCheck", calls, _decisions_in)
+
+
+@contextmanager
+def http_check() -> Iterator[Run]:
+    calls = [Call(json.encode(q._asdict()), [q.allowed()]) for q in questions()]
+    with deployed() as server:
+        yield Load(
+            partial(JsonPosts, port_of(server.url), "/v1/check", KEY_HEADER),
+            CONNECTION_PER_CALL,
+            calls,
+            lambda body: [json.decode(body).get("allowed")],
+            server.process.pid,
+        )
+
+
+@contextmanager
+def metered_check(db: str | None = None) -> Iterator[Run]:
+    calls = [Call(CheckRequest(**METERED).SerializeToString(), [True])]
+    with deployed(db) as server:
+        yield _grpc(server, "Check", calls, lambda b: [_was_charged(CheckResponse.FromString(b))])
+
+
+@contextmanager
+def metered_check_on_postgres() -> Iterator[Run]:
+    with ExitStack() as running:
+        with on_cores(ALL_CORES):
+            postgres = running.enter_context(Postgres())
+        yield running.enter_context(metered_check(postgres.new_database()))
+
+
+@contextmanager
+def metered_batch_check() -> Iterator[Run]:
+    def charges_in(body: bytes) -> list[bool]:
+        return [_was_charged(result) for result in BatchCheckResponse.FromString(body).results]
+
+    request = BatchCheckRequest(checks=[METERED] * BATCH_SIZE)
+    calls = [Call(request.SerializeToString(), [True] * BATCH_SIZE)]
+    with deployed() as server:
+        yield _grpc(server, "BatchCheck", calls, charges_in)
+
+
+@contextmanager
+def unpinned_check(workers: int) -> Iterator[Run]:
+    with deployed(workers=workers, cores=ALL_CORES) as server:
+        # Workers share connections, not calls, so it takes many to load them evenly.
+        load = _grpc(server, "Check", check_calls(), decision_in, CONNECTION_PER_CALL)
+
+        def run(seconds: float) -> Sample:
+            with on_cores(ALL_CORES):
+                return load(seconds)
+
+        yield run

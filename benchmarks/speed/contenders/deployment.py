@@ -1,0 +1,55 @@
+"""authz as people deploy it: caller keys, metrics, a log on disk and synced commits."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from authz import Authority
+from benchmarks.speed.processes import SERVER_CORE, on_cores, scratch
+from benchmarks.speed.workload import MANIFEST, REFUSED, REQUESTED
+from tests.support.programs import EXAMPLES
+from tests.support.servers import Server
+
+KEY = "azk_speed"
+KEY_HEADER = {"x-authz-key": KEY}
+# One hot tenant, always within its budget: a denial would write nothing, and flatter us.
+METERED = {"capability": "search:web", "token": "brgw_speed", "gateway": "acme"}
+_LIMITS = {"requests_day": 10**12, "units_day": 10**12, "cost_usd_day": 10**6}
+
+
+def prepare(folder: Path, db: str | None = None) -> dict[str, str]:
+    """Fills a store with the workload's facts. Returns the arguments of an Authority over it."""
+    capability, tokens = METERED["capability"], folder / "tokens.json"
+    terms = {"slug": METERED["gateway"], "scopes": [capability], "limits": {capability: _LIMITS}}
+    tokens.write_text(json.dumps({"tokens": {METERED["token"]: terms}}))
+    settings = {
+        "db": db or str(folder / "authz.db"),
+        "tokens": str(tokens),
+        "config": str(EXAMPLES / "authz.toml"),
+    }
+    with Authority(**settings) as authority:
+        for broker_id, refused in REFUSED.items():
+            approved = [name for name in REQUESTED if name not in refused]
+            authority.register(broker_id=broker_id, manifest=MANIFEST)
+            authority.consent(broker_id=broker_id, approved=True, capabilities=approved)
+            if refused:
+                authority.consent(broker_id=broker_id, approved=False, capabilities=refused)
+    return settings
+
+
+@contextmanager
+def deployed(
+    db: str | None = None, workers: int = 1, cores: Sequence[int] = SERVER_CORE
+) -> Iterator[Server]:
+    with scratch() as folder, ExitStack() as running:
+        keys = folder / "keys.json"
+        keys.write_text(json.dumps({"keys": {KEY: {"name": "speed", "role": "enforcer"}}}))
+        server = Server(folder, keys=keys, http=True, workers=workers, **prepare(folder, db))
+        with on_cores(cores):
+            running.enter_context(server)
+        yield server
+
+
+def port_of(address: str) -> int:
+    return int(address.rpartition(":")[2])

@@ -1,0 +1,28 @@
+"""The handler that does nothing, sent the same bytes as authz."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from benchmarks.speed.contenders import do_nothing_server
+from benchmarks.speed.contenders.authz_served import SERVICE, check_calls, decision_in
+from benchmarks.speed.contenders.deployment import KEY_HEADER
+from benchmarks.speed.load.connection import Call
+from benchmarks.speed.load.generator import MULTIPLEXED, Load
+from benchmarks.speed.load.http2 import GrpcCalls
+from benchmarks.speed.processes import scratch, serving
+from benchmarks.speed.rounds import Run
+from tests.support.programs import free_port
+
+THREADS = 1
+
+
+@contextmanager
+def check(threads: int = THREADS) -> Iterator[Run]:
+    port, calls = free_port(), [Call(call.body, [True]) for call in check_calls()]
+    # With -P, or the modules beside it would hide the packages that they are named after.
+    command = [sys.executable, "-P", do_nothing_server.__file__, str(port), str(threads)]
+    with scratch() as folder, serving(command, folder, port) as pid:
+        connect = partial(GrpcCalls, port, f"/{SERVICE}/Check", KEY_HEADER)
+        yield Load(connect, MULTIPLEXED, calls, decision_in, pid)

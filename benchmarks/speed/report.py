@@ -1,0 +1,81 @@
+"""The results, as Markdown."""
+
+from collections.abc import Callable, Sequence
+from statistics import median
+
+from benchmarks.speed.load.generator import IN_FLIGHT
+from benchmarks.speed.results import Result
+from benchmarks.speed.rounds import Sample
+from benchmarks.speed.workload import REFUSED, ROLES, questions
+
+Row = dict[str, str]
+
+# What a reader must know of a comparison that departs from the method.
+_NOTES = {
+    "postgres": "PostgreSQL's processes are unpinned, so they share both cores, and their CPU "
+    "is not counted as the server's.",
+    "envoy": "Envoy has one call in flight and shares the generator's core.",
+    "workers": "Workers, one or two, are unpinned and share the cores with the generator.",
+    "counter": f"Both counters have {IN_FLIGHT} threads on one core. Redis, with "
+    "`appendfsync always`, has the other core as well.",
+}
+
+
+def tables(results: Sequence[Result]) -> list[str]:
+    """Those with a target, then the others."""
+    targeted = [_row(each) for each in results if each.comparison.target is not None]
+    extras = [_row(each) for each in results if each.comparison.target is None]
+    return [_table(rows) for rows in (targeted, extras) if rows]
+
+
+def method(results: Sequence[Result], rounds: int, seconds: float) -> str:
+    denied = sum(not question.allowed() for question in questions()) / len(questions())
+    names = {result.comparison.name for result in results}
+    sentences = [
+        f"Medians of {rounds} interleaved rounds of {seconds:g} s.",
+        "A ratio is ours over theirs within a round, and its spread is the lowest to the highest.",
+        f"Rates are decisions a second, with {IN_FLIGHT} calls in flight to a server, which has",
+        "one core while the generator has another. CPU is the share of a core, ours / theirs.",
+        f"{len(questions()):,} questions about {len(REFUSED)} brokers and {len(ROLES)} roles,",
+        f"{denied:.0%} of them denied; metered calls are all admitted. Every reply was checked.",
+        *(note for name, note in _NOTES.items() if name in names),
+    ]
+    return " ".join(sentences)
+
+
+def _row(result: Result) -> Row:
+    comparison, by_round = result.comparison, result.by_round()
+    measure, target = comparison.measure, comparison.target
+    show = measure.show_compared
+    row = {"Path": comparison.path, "Against": comparison.theirs.name}
+    if target is not None:
+        row["Target"] = f"{'≥' if measure.more_is_better else '≤'} {target:g}"
+    row["Measured"] = f"**{show(median(by_round))}**"
+    row["Spread"] = f"{show(min(by_round))} to {show(max(by_round))}"
+    if target is not None:
+        row["Met"] = "yes" if result.met(target) else "no"
+    return row | {
+        "Ours": measure.show(result.median_of(result.ours)),
+        "Theirs": measure.show(result.median_of(result.theirs)),
+        "Server CPU": _shares(result, lambda sample: sample.server_cores),
+        "Generator CPU": _shares(result, lambda sample: sample.generator_cores),
+    }
+
+
+def _shares(result: Result, cores_of: Callable[[Sample], float | None]) -> str:
+    sides = [
+        [cores for sample in samples if (cores := cores_of(sample)) is not None]
+        for samples in (result.ours, result.theirs)
+    ]
+    return " / ".join(f"{median(side):.0%}" for side in sides if side)
+
+
+def _table(rows: Sequence[Row]) -> str:
+    """Padded, so that it reads in a terminal too."""
+    widths = {name: max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]}
+    headings = {name: name for name in widths}
+    rule = {name: "-" * width for name, width in widths.items()}
+    return "\n".join(
+        "| " + " | ".join(row[name].ljust(width) for name, width in widths.items()) + " |"
+        for row in (headings, rule, *rows)
+    )

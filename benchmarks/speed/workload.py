@@ -1,0 +1,78 @@
+"""The facts that every contender is given, the questions that it is asked, and the right answers.
+
+The answers are worked out here, naively, so that no contender is its own judge.
+"""
+
+import json
+from fnmatch import fnmatchcase
+from functools import cache
+from itertools import chain
+from random import Random
+from typing import NamedTuple
+
+from tests.support.programs import EXAMPLES
+
+BATCH_SIZE = 50
+DENIED_SHARE = 0.3
+_BATCHES_PER_ROLE = 4
+
+MANIFEST = json.loads((EXAMPLES / "brokers" / "ventaris.json").read_text())
+REQUESTED: list[str] = MANIFEST["capabilities_required"]
+
+# The default ladder, and the manifest's roles over it.
+ROLES: dict[str, list[str]] = {
+    "admin": [
+        *("room.*", "thread.*", "message.*", "deal.*"),
+        *("reputation.rate", "ledger.append", "ledger.read"),
+    ],
+    "mod": ["message.*", "room.members.role", "room.members.remove"],
+    "member": ["message.post", "room.read", "thread.read", "reputation.rate"],
+    "guest": ["message.post", "room.read"],
+} | {role: definition["caps"] for role, definition in MANIFEST["role_defs"].items()}
+
+_CAPABILITIES = sorted(
+    {name for name in chain(*ROLES.values()) if "*" not in name}
+    | {*REQUESTED, "room.create", "thread.lock", "message.delete", "deal.sign"}
+)
+
+# Each user has refused these, and approved the rest of what the manifest requests.
+_ANSWERS = ([], ["ledger"], [], ["scheduler"], ["recipe_call", "ledger"])
+REFUSED = {f"broker_{number:02}": _ANSWERS[number % len(_ANSWERS)] for number in range(20)}
+# Peers are handed what the refusals come to, and are spared working out what covers what.
+WITHHELD = {
+    broker: [*refused, "settle.trigger"] if "ledger" in refused else refused
+    for broker, refused in REFUSED.items()
+}
+
+
+class Question(NamedTuple):
+    broker_id: str
+    role: str
+    capability: str
+
+    def role_allows(self) -> bool:
+        return any(fnmatchcase(self.capability, pattern) for pattern in ROLES[self.role])
+
+    def allowed(self) -> bool:
+        return self.role_allows() and self.capability not in WITHHELD[self.broker_id]
+
+
+@cache
+def batches() -> list[list[Question]]:
+    """Each has one role, because a request to Cerbos has one principal."""
+    random, result = Random(0), []
+    for role in ROLES:
+        possible = [Question(broker, role, name) for broker in REFUSED for name in _CAPABILITIES]
+        allowed = [question for question in possible if question.allowed()]
+        denied = [question for question in possible if not question.allowed()]
+        for _ in range(_BATCHES_PER_ROLE):
+            pools = random.choices([denied, allowed], cum_weights=[DENIED_SHARE, 1], k=BATCH_SIZE)
+            result.append([random.choice(pool) for pool in pools])
+    return random.sample(result, len(result))
+
+
+@cache
+def questions() -> list[Question]:
+    """Those of the batches, one by one and in no order."""
+    every = list(chain(*batches()))
+    return Random(0).sample(every, len(every))
