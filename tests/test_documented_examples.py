@@ -1,6 +1,7 @@
 """Runs every `console` block of the docs against the demo. In its output, `...` is anything."""
 
 import re
+import shlex
 
 import pytest
 
@@ -8,7 +9,7 @@ from tests.support.demos import Demo
 from tests.support.programs import ROOT
 
 BLOCK = re.compile(r"^```console\n(.*?)^```", re.MULTILINE | re.DOTALL)
-COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+COMMAND = re.compile(r"^\$ ((?:.*[\\,]\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 PAGES = [
     path for path in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if BLOCK.search(path.read_text())
 ]
@@ -30,6 +31,14 @@ def test_a_page_shows_what_its_commands_print(demo, page):
         pattern = ".*".join(re.escape(" ".join(part.split())) for part in shown.split("..."))
         printed = demo.paste(command)
         assert re.fullmatch(pattern, " ".join(printed.split())), f"$ {command}\n{printed}"
+
+
+@pytest.mark.parametrize("name", ["api.md", "bridges.md"])
+def test_a_pages_python_runs(demo, name):
+    blocks = re.findall("```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL)
+    script = "".join(blocks) + "print('done')"
+    assert blocks
+    assert demo.paste(f"python -c {shlex.quote(script)}") == "done\n"
 
 
 def test_the_demo_shows_consent_a_budget_and_each_guard(demo):
