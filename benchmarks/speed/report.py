@@ -14,7 +14,8 @@ Row = dict[str, str]
 _NOTES = {
     "postgres": "PostgreSQL's processes are unpinned, so they share both cores, and their CPU "
     "is not counted as the server's.",
-    "envoy": "Envoy has one call in flight and shares the generator's core.",
+    "envoy": "Envoy has one call in flight and shares the generator's core; its figures are the "
+    "latency gained.",
     "workers": "Workers, one or two, are unpinned and share the cores with the generator.",
     "counter": f"Both counters have {IN_FLIGHT} threads on one core. Redis, with "
     "`appendfsync always`, has the other core as well.",

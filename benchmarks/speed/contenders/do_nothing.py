@@ -15,7 +15,8 @@ from benchmarks.speed.processes import scratch, serving
 from benchmarks.speed.rounds import Run
 from tests.support.programs import free_port
 
-THREADS = 1
+# The fastest of the powers of two up to 128. One thread, or 128, is a quarter slower.
+THREADS = 4
 
 
 @contextmanager

@@ -22,7 +22,7 @@ class Shape(NamedTuple):
 
 
 ONE_CALL = Shape(1, 1)
-MULTIPLEXED = Shape(4, IN_FLIGHT // 4)
+MULTIPLEXED = Shape(1, IN_FLIGHT)  # as one channel is, and the fastest for both grpcio and Cerbos
 CONNECTION_PER_CALL = Shape(IN_FLIGHT, 1)
 
 
