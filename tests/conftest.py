@@ -8,6 +8,13 @@ from tests.support.postgres import Postgres
 from tests.support.upstreams import Upstream
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--fault-seconds", type=int, default=0, help="repeat the faults this long on each store"
+    )
+    parser.addoption("--fault-seed", type=int, default=0, help="seeds the faults and their load")
+
+
 def pytest_generate_tests(metafunc):
     """A test marked `stores` runs on each store named, or else on SQLite and PostgreSQL."""
     if marker := metafunc.definition.get_closest_marker("stores"):
