@@ -8,7 +8,7 @@ from benchmarks.speed.results import Result
 
 # Mid tones on no background, which read on a light page and on a dark one.
 _TEXT, _OURS, _THEIRS = "#737d89", "#2f81f7", "#98a1ab"
-_COLUMNS, _COLUMN_WIDTH, _LABEL_WIDTH, _LONGEST_BAR = 2, 400, 128, 180
+_COLUMNS, _COLUMN_WIDTH, _LABEL_WIDTH, _LONGEST_BAR = 2, 400, 136, 172
 _LINE, _GAP, _MARGIN = 19, 14, 12
 
 Bars = dict[str, float]
@@ -17,9 +17,7 @@ Bars = dict[str, float]
 def svg(results: Sequence[Result]) -> str:
     panels = list(_panels(results).items())
     top = _MARGIN + _LINE
-    shapes = [
-        _text(_MARGIN, top - 4, "Decisions a second on one core. Each path has its own scale.")
-    ]
+    shapes = [_text(_MARGIN, top - 4, "Decisions a second. Each path has its own scale.")]
     for first in range(0, len(panels), _COLUMNS):
         row, top = panels[first : first + _COLUMNS], top + _GAP
         for column, (title, bars) in enumerate(row):

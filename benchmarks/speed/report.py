@@ -14,6 +14,7 @@ Row = dict[str, str]
 _NOTES = {
     "postgres": "PostgreSQL's processes are unpinned, so they share both cores, and their CPU "
     "is not counted as the server's.",
+    "metered-batch": "The do-nothing handler is always unary.",
     "envoy": "Envoy has one call in flight and shares the generator's core; its figures are the "
     "latency gained.",
     "workers": "Workers, one or two, are unpinned and share the cores with the generator.",
