@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import count
 from typing import Annotated, Self
 
@@ -115,12 +115,16 @@ class Authority:
     @takes(CheckRequest)
     def check(self, request: CheckRequest) -> Decision:
         """Decide one request. With a token, an allow is charged and on disk when it returns."""
-        return self._decide((request,))[0]
+        outcome = self._judge(request, self._view(), self._clock())
+        return outcome if isinstance(outcome, Decision) else self._charge([outcome])[0]
 
     @takes(requests.BatchCheckRequest)
     def batch_check(self, request: requests.BatchCheckRequest) -> list[Decision]:
         """Decide several requests in order. If one is malformed, none is charged."""
-        return self._decide(request.checks)
+        view, now = self._view(), self._clock()
+        outcomes = [self._judge(check, view, now) for check in request.checks]
+        charged = iter(self._charge([each for each in outcomes if isinstance(each, Claim)]))
+        return [each if isinstance(each, Decision) else next(charged) for each in outcomes]
 
     @takes(requests.ExplainRequest)
     def explain(self, request: requests.ExplainRequest) -> Explanation:
@@ -223,18 +227,16 @@ class Authority:
             raise Unavailable(fault)
         return self._loader.fresh()
 
-    def _decide(self, checks: Sequence[CheckRequest]) -> list[Decision]:
-        view, now = self._view(), self._clock()
-        decisions, claims = [], []
-        for request in checks:
-            case = stages.Case(request, request.request_id or next(self._request_ids), view, now)
-            decision = stages.judge(case)
-            if decision is None and case.bearer:
-                reservation_id = new_reservation_id(now, next(self._sequence))
-                claims.append(Claim(case, *case.bearer, reservation_id))
-            decisions.append(decision)
-        charged = iter(self._writer.submit(bookkeeping.post, claims, len(claims)) if claims else ())
-        return [next(charged) if decision is None else decision for decision in decisions]
+    def _judge(self, request: CheckRequest, view: View, now: float) -> Decision | Claim:
+        case = stages.Case(request, request.request_id or next(self._request_ids), view, now)
+        if denial := stages.first_denial(case):
+            return case.denied(denial)
+        if case.bearer is None:
+            return case.allowed()
+        return Claim(case, *case.bearer, new_reservation_id(now, next(self._sequence)))
+
+    def _charge(self, claims: list[Claim]) -> list[Decision]:
+        return self._writer.submit(bookkeeping.post, claims, len(claims)) if claims else []
 
     def _change(self, request: requests.ChangeRequest, plan: Callable[[View], edits.Edit]) -> None:
         def work(transaction: Transaction) -> None:

@@ -37,7 +37,13 @@ def text_up_to(limit: int) -> Callable[[object], str]:
 _short_text = text_up_to(MAX_NAME_BYTES)
 
 
+# Nearly every name is like this, and so passes each rule for names at a third of the cost.
+_is_ordinary = re.compile(rf"(?a)\w(?:[\w.:/-]{{0,{MAX_NAME_BYTES - 2}}}\w)?").fullmatch
+
+
 def name(value: object) -> str:
+    if type(value) is str and _is_ordinary(value):
+        return value
     text = _short_text(value)
     if not text:
         raise ValueError("must not be empty")
@@ -66,6 +72,8 @@ def has_wildcard(text: str) -> bool:
 
 
 def capability(value: object) -> str:
+    if type(value) is str and _is_ordinary(value):
+        return value
     text = pattern(value)
     if has_wildcard(text):
         raise ValueError("must be an exact name, without wildcards")

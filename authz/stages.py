@@ -140,9 +140,8 @@ def payment_stage(case: Case) -> Outcome:
 STAGES = (token_stage, broker_stage, role_stage, browser_stage, target_stage, payment_stage)
 
 
-def judge(case: Case) -> Decision | None:
-    """The decision, or None if the case has passed so far and has a budget to face."""
+def first_denial(case: Case) -> Denial | None:
     for stage in STAGES:
         if denial := stage(case):
-            return case.denied(denial)
-    return None if case.bearer else case.allowed()
+            return denial
+    return None

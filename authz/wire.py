@@ -1,8 +1,9 @@
 """Records to protobuf messages and back. Their fields share names, so nothing is listed twice."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -21,6 +22,8 @@ SERVICES = (
     service_pb2.DESCRIPTOR.services_by_name["AuthzService"],
     admin_pb2.DESCRIPTOR.services_by_name["AdminService"],
 )
+# Their responses hold no map or Struct, so protobuf's constructor, thrice as quick, can make them.
+_CONSTRUCTIBLE = frozenset({"check", "batch_check", "usage"})
 
 
 class Rpc(NamedTuple):
@@ -44,6 +47,11 @@ class Rpc(NamedTuple):
             result = {self.result_field: result}
         fields: dict[str, Any] = msgspec.to_builtins(result, builtin_types=(datetime,)) or {}
         return fields
+
+    def response(self, result: object) -> Message:
+        if self.operation in _CONSTRUCTIBLE:
+            return self.response_type(**self.response_fields(result))
+        return filled(self.response_type(), self.response_fields(result))
 
     def result_in(self, fields: dict[str, Any]) -> object:
         """The inverse of `response_fields`, short of making records."""
@@ -74,14 +82,10 @@ def fields_of(message: Message, with_defaults: bool = False) -> dict[str, Any]:
     later version is UNSPECIFIED.
     """
     fields = {}
-    present: Iterable[tuple[Any, Any]] = message.ListFields()
-    if with_defaults:
-        present = (
-            (field, getattr(message, field.name))
-            for field in message.DESCRIPTOR.fields
-            if not field.has_presence or message.HasField(field.name)
-        )
-    for field, value in present:
+    for field, value in _with_defaults(message) if with_defaults else message.ListFields():
+        if name := _scalar_name(field):
+            fields[name] = value
+            continue
         try:
             fields[field.name] = _plain(field, value, with_defaults)
         except ValueError as error:
@@ -89,12 +93,24 @@ def fields_of(message: Message, with_defaults: bool = False) -> dict[str, Any]:
     return fields
 
 
+def _with_defaults(message: Message) -> Iterator[tuple[Any, Any]]:
+    for field in message.DESCRIPTOR.fields:
+        if not field.has_presence or message.HasField(field.name):
+            yield field, getattr(message, field.name)
+
+
+@cache
+def _scalar_name(field: FieldDescriptor) -> str | None:
+    """A descriptor makes each of its attributes anew whenever it is asked."""
+    return None if field.enum_type or field.message_type or field.is_repeated else field.name
+
+
 def _plain(field: FieldDescriptor, value: Any, with_defaults: bool) -> object:
     if field.enum_type:
         known = field.enum_type.values_by_number.get(value)
         return known.name if known else field.enum_type.values[0].name if with_defaults else value
     if not field.message_type:
-        return list(value) if field.is_repeated else value
+        return list(value)
     if field.message_type.GetOptions().map_entry:
         return {key: fields_of(item, with_defaults) for key, item in value.items()}
     if field.is_repeated:

@@ -33,14 +33,16 @@ class SheddingPool(ThreadPoolExecutor):
 
     def __init__(self, name: str, *, threads: int, backlog: int) -> None:
         super().__init__(threads, name)
-        self._room = threading.Semaphore(threads + backlog)
+        self._room = threads + backlog
+        self._unfinished: set[Future[Any]] = set()
         self._overflow = ThreadPoolExecutor(
             _SHEDDING_THREADS, f"{name}-shed", setattr, (_this_thread, "sheds", True)
         )
 
     def submit(self, work: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
-        if not self._room.acquire(blocking=False):
+        if len(self._unfinished) >= self._room:
             return self._overflow.submit(work, *arguments, **keywords)
         future = super().submit(work, *arguments, **keywords)
-        future.add_done_callback(lambda _: self._room.release())
+        self._unfinished.add(future)
+        future.add_done_callback(self._unfinished.discard)
         return future

@@ -9,7 +9,7 @@ from authz import InvalidArgument
 from authz.brokers.manifest import MAX_MANIFEST_DEPTH
 from authz.errors import Problem
 from authz.headers import REQUEST_ID, given_request_id, header_map
-from authz.wire import RPCS, SERVICES, Rpc, fields_of, filled
+from authz.wire import RPCS, SERVICES, Rpc, fields_of
 
 from ..desk import Desk
 from ..threads import refuse_if_shed
@@ -33,7 +33,7 @@ def _handler(rpc: Rpc, desk: Desk) -> "grpc.RpcMethodHandler[bytes, bytes]":
             refuse_if_shed()
             caller = desk.gate.admit(rpc.operation, headers)
             result = desk.perform(rpc.operation, _parse(rpc, payload), caller, headers)
-            return filled(rpc.response_type(), rpc.response_fields(result)).SerializeToString()
+            return rpc.response(result).SerializeToString()
         except Exception as error:
             abort(context, desk.note_failure(error, rpc.operation, request_id))
 
