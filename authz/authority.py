@@ -243,7 +243,7 @@ class Authority:
             view = self._loader.caught_up(transaction.lock_policy)
             edit = plan(view)
             if edit.entries:
-                change = edit.as_change(request, view.revision + 1, self._clock())
+                change = edit.as_change(request, view.mark.revision + 1, self._clock())
                 transaction.put_policy(change, edit.entries)
 
         self._view()  # fails at once if the store is unusable

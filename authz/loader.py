@@ -7,9 +7,9 @@ from collections.abc import Callable
 from authz.config import Config, parse_config
 from authz.errors import Unavailable
 from authz.files import FilePath, WatchedFile
-from authz.policy import Entry
+from authz.policy import Mark, News
 from authz.store import Store
-from authz.store.grouping import PATIENCE_SECONDS
+from authz.store.grouping import PATIENCE_SECONDS, TOO_SLOW
 from authz.tenants.tokens import Token
 from authz.tenants.tokens_file import parse_tokens
 from authz.view import View
@@ -32,6 +32,7 @@ class Loader:
     def __init__(self, store: Store, files: Files, now: float) -> None:
         self._store, self.files = store, files
         self._fetching = threading.Lock()
+        self._fetches_begun = self._fetches_done = 0
         self._updating = threading.Lock()
         self._reloading = threading.Lock()
         self._view = View(files.config.contents if files.config else Config())
@@ -45,23 +46,33 @@ class Loader:
 
     def fresh(self) -> View:
         """The view, with every change that was committed before this call began."""
-        view, revision = self._view, self._store.revision()
-        if view.revision < revision:
-            if not self._fetching.acquire(timeout=PATIENCE_SECONDS):  # One fetches for all.
-                raise Unavailable("the store did not answer in time")
+        if self._store.stamp() != self._view.mark.stamp:
+            begun = self._fetches_begun
+            if not self._fetching.acquire(timeout=PATIENCE_SECONDS):
+                raise Unavailable(TOO_SLOW)
             try:
-                if view.revision < revision:
-                    self.caught_up(self._store.policy_since)
+                if self._fetches_done <= begun:  # One that began after this call serves it too.
+                    self._fetches_begun += 1
+                    self.caught_up(self._store.news_since)
+                    self._fetches_done = self._fetches_begun
             finally:
                 self._fetching.release()
-        return view
-
-    def caught_up(self, fetch: Callable[[int], tuple[list[Entry], int]]) -> View:
-        entries, revision = fetch(self._view.revision)
-        with self._updating:
-            if self._view.revision < revision:
-                self._view.apply(entries, revision)
         return self._view
+
+    def caught_up(self, fetch: Callable[[Mark], News]) -> View:
+        while True:
+            view = self._view
+            news = fetch(view.mark)
+            with self._updating:
+                if view is not self._view:
+                    continue  # Another thread has found the store rewound.
+                if news.rewound:
+                    log.error("the store has gone back in time, to revision %d", news.mark.revision)
+                    view = view.afresh()
+                if view.mark.revision < news.mark.revision:
+                    view.apply(news.entries, news.mark)
+                self._view = view
+                return view
 
     def reload(self, now: float) -> None:
         tokens, config = self.files.tokens, self.files.config

@@ -22,6 +22,19 @@ class Entry(NamedTuple):
     document: Document | None
 
 
+class Mark(NamedTuple):
+    """A point in the policy's history."""
+
+    revision: int = 0
+    stamp: int = 0
+
+
+class News(NamedTuple):
+    entries: list[Entry]
+    mark: Mark  # what they lead to
+    rewound: bool  # whether the store has lost what was known, so that they are all that there is
+
+
 class ChangeKind(StrEnum):
     BROKER_REGISTERED = "CHANGE_KIND_BROKER_REGISTERED"
     BROKER_UNREGISTERED = "CHANGE_KIND_BROKER_UNREGISTERED"

@@ -1,4 +1,4 @@
-"""What an Authority does unasked: it rereads its files, and prunes old events in small steps."""
+"""What an Authority does unasked: reread its files, break stalls, and prune in small steps."""
 
 import logging
 import threading
@@ -38,6 +38,7 @@ class Upkeep:
         while not self._closing.wait(_SECONDS_BETWEEN_STEPS if more else _REST_SECONDS):
             more = False
             try:
+                self._writer.break_stalls()
                 self._loader.reload(self._clock())
                 with suppress(Unavailable):  # which the writer has logged
                     more = self._prune()

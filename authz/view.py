@@ -11,14 +11,14 @@ from authz.brokers.consent import Grant, Standing
 from authz.brokers.installation import Installation
 from authz.brokers.manifest import Manifest
 from authz.config import Config
-from authz.policy import Entry
+from authz.policy import Entry, Mark
 from authz.tenants.tokens import Tenant, Token, token_id_of
 
 
 class View:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.revision = 0
+        self.mark = Mark()
         self.brokers: dict[str, Installation] = {}
         self.tenants: dict[str, Tenant] = {}
         self.holders: dict[str, Tenant] = {}  # by token id
@@ -36,8 +36,8 @@ class View:
             return None
         return tenant, token
 
-    def apply(self, entries: Iterable[Entry], revision: int) -> None:
-        """Take in what the store has gained, which brings the view up to `revision`."""
+    def apply(self, entries: Iterable[Entry], mark: Mark) -> None:
+        """Take in what the store has gained, which brings the view up to `mark`."""
         brokers: dict[str, Installation] = {}
         token_ids = []
         for kind, name, cluster, document in entries:
@@ -61,7 +61,13 @@ class View:
             else:
                 self.brokers.pop(name, None)
         self._regroup(token_ids)
-        self.revision = revision  # Last: whoever sees the number may rely on the rest.
+        self.mark = mark  # Last: whoever sees it may rely on the rest.
+
+    def afresh(self) -> "View":
+        """A view of the same files, and of nothing stored."""
+        view = View(self.config)
+        view.set_file_tokens(self._file_tokens)
+        return view
 
     def set_file_tokens(self, tokens: dict[str, Token]) -> None:
         before, self._file_tokens = self._file_tokens, tokens

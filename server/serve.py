@@ -1,12 +1,13 @@
 """`authz serve`: one process, or a supervisor of several."""
 
 import logging
+import threading
 from array import array
 
 from .journal import Journal
 from .metrics import ROW_LENGTH, Metrics
 from .settings import Settings
-from .worker import stop_on_signals, work
+from .worker import work
 
 log = logging.getLogger("authz")
 
@@ -21,14 +22,13 @@ def serve(settings: Settings) -> None:
             log.info("serving HTTP on %s", settings.http)
         log.info("serving gRPC on %s", settings.listen)
 
-    stopping = stop_on_signals()
     with Journal() as journal:
         settings = settings.checked()
         if settings.workers == 1:
             metrics = Metrics(array("d", [0] * ROW_LENGTH), row=0)
-            work(settings, journal, metrics, stopping, announce)
+            work(settings, journal, metrics, threading.Event(), announce)
         else:
             from .supervisor import supervise
 
-            supervise(settings, stopping, announce)
+            supervise(settings, announce)
         log.info("stopped")

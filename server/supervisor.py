@@ -2,6 +2,7 @@
 
 import logging
 import multiprocessing
+import signal
 import threading
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
@@ -32,25 +33,29 @@ class _Worker:
         self.process.start()
         theirs.close()
 
-    def failure_to_start(self) -> str | None:
+    def failure_to_start(self, stopping: threading.Event) -> str | None:
         """Waits until the worker serves, or has said why it cannot."""
         with self._news:
+            while not self._news.poll(_WATCH_SECONDS):
+                if stopping.is_set():
+                    return None
             try:
                 return str(self._news.recv()) or None
             except EOFError:
                 return "a worker died as it started"
 
 
-def supervise(
-    settings: Settings, stopping: threading.Event, on_serving: Callable[[], object]
-) -> None:
+def supervise(settings: Settings, on_serving: Callable[[], object]) -> None:
+    stopping = threading.Event()
+    stop_on_signals(stopping)
     table = _spawning.RawArray("d", ROW_LENGTH * settings.workers)
     workers = [_Worker(settings, table, number) for number in range(settings.workers)]
     try:
         for worker in workers:
-            if failure := worker.failure_to_start():
+            if failure := worker.failure_to_start(stopping):
                 raise FailedPrecondition(failure)
-        on_serving()
+        if not stopping.is_set():
+            on_serving()
         while not stopping.is_set():
             ended = wait([worker.process.sentinel for worker in workers], _WATCH_SECONDS)
             for number, worker in enumerate(workers):
@@ -59,7 +64,7 @@ def supervise(
                     worker.process.join()
                     log.error("worker %d ended with status %s", number, worker.process.exitcode)
                     workers[number] = _Worker(settings, table, number)
-                    if failure := workers[number].failure_to_start():
+                    if failure := workers[number].failure_to_start(stopping):
                         log.error(
                             "worker %d cannot start, and will be retried: %s", number, failure
                         )
@@ -73,7 +78,8 @@ def supervise(
 
 
 def _run(settings: Settings, metrics_table: Any, number: int, news: Connection) -> None:
-    stopping = stop_on_signals()
+    stopping = threading.Event()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback for a Ctrl-C while starting
 
     def stop_with_parent() -> None:
         if parent := multiprocessing.parent_process():

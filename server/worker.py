@@ -18,12 +18,10 @@ GRACE_SECONDS = 5
 _WATCH_SECONDS = 0.25
 
 
-def stop_on_signals() -> threading.Event:
-    stopping = threading.Event()
+def stop_on_signals(stopping: threading.Event) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         # From another thread, since the one that is interrupted may hold the event's lock.
         signal.signal(number, lambda *_: threading.Thread(target=stopping.set).start())
-    return stopping
 
 
 def work(
@@ -44,6 +42,7 @@ def work(
             on_commit=metrics.time_commit,
         )
         running.enter_context(authority)
+        stop_on_signals(stopping)  # Until now they simply kill, also in a wait for the store.
         desk = Desk(authority, gate, journal, metrics, settings.log_allows)
         if settings.http:
             from .rest.door import HttpDoor  # Slow to import, and often not wanted.

@@ -42,9 +42,9 @@ def test_the_queue_for_the_store_is_bounded_and_abandoned_work_is_not_done(monke
         eventually(lambda: done)
         with pytest.raises(Unavailable, match="overloaded"):
             queue.submit("kind", "too much", size=10**6)
-        with pytest.raises(Unavailable, match="nothing was written"):
+        with pytest.raises(Unavailable, match="not answering"):
             queue.submit("kind", "abandoned")
-        assert "may yet land" in str(under_way.exception())
+        assert "not answering" in str(under_way.exception())
         release.set()
         monkeypatch.undo()
         assert queue.submit("kind", "last") == "last"

@@ -53,9 +53,7 @@ def stored(db, folder):
 
 
 @pytest.mark.stores
-def test_no_secret_is_stored_logged_counted_or_said_in_an_error(
-    tmp_path, db, keys, write_tokens
-):
+def test_no_secret_is_stored_logged_counted_or_said_in_an_error(tmp_path, db, keys, write_tokens):
     keys.write_text(json.dumps({"keys": {KEY: {"name": "ops", "role": "admin"}}}))
     entry = {"slug": "acme", "scopes": ["scrape:web"]}
     files = {

@@ -9,6 +9,7 @@ from itertools import permutations
 import pytest
 
 from authz import Authority, FailedPrecondition, Unavailable
+from authz.policy import Mark
 from authz.requests import GROUPINGS
 from authz.store import open_store, rows, schema
 from authz.tenants.budgets import SECONDS_A_DAY, Spend, day_at
@@ -107,9 +108,22 @@ def test_one_change_of_policy_is_all_that_another_process_reads(authority, store
     for name in "abc":
         authority.register(broker_id=name, manifest={})
     authority.check(capability="a:b", **spender(authority, "acme", "a:b")).require()
-    assert store.revision() == 4
+    known = Mark(4, store.stamp())
+    assert store.news_since(known) == ([], known, False)
     authority.unregister(broker_id="b")
-    assert store.policy_since(4) == ([("manifest", "b", "", None)], 5)
+    assert store.news_since(known) == ([("manifest", "b", "", None)], (5, store.stamp()), False)
+
+
+def test_a_store_that_goes_back_and_counts_up_again_is_read_afresh(authority, store, db):
+    authority.register(broker_id="kept", manifest={})
+    authority.register(broker_id="lost", manifest={})
+    with store.engine.writing() as session:  # as a failover to a lagging standby would
+        for table in ("changes", "policy"):
+            session.write(f"delete from {table} where revision = 2")
+    with Authority(db) as other:
+        other.consent(broker_id="kept", capabilities=["theme"], approved=False)
+    assert not authority.check(broker_id="kept", capability="theme")
+    assert [broker.broker_id for broker in authority.list_brokers()] == ["kept"]
 
 
 def test_every_grouping_sums_the_events_however_it_is_paged(authority, clock):

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 Row = tuple[Any, ...]
 
-REVISION = "select coalesce(max(revision), 0) from changes"
+STAMP = "select coalesce((select stamp from changes order by revision desc limit 1), 0)"
 
 
 class Session(Protocol):
@@ -24,15 +24,15 @@ class WritingSession(Session, Protocol):
     def lock(self, kind: str, names: Iterable[str] = ("",)) -> None:
         """Exclude other writers of these names, from the next `run` to the transaction's end."""
 
-    def announce(self, revision: int) -> None:
-        """Say what the policy's revision will be once this transaction has committed."""
+    def announce(self, stamp: int) -> None:
+        """Say what the policy's stamp will be once this transaction has committed."""
 
 
 class Engine(Protocol):
     """A database with the current schema. Whatever goes wrong in it is raised as Unavailable."""
 
-    def revision(self) -> int:
-        """No less than any revision committed before this call. Every Check asks."""
+    def stamp(self) -> int:
+        """The latest change's, or that of one which is being committed. Every Check asks."""
 
     def glance(self, sql: str) -> list[Row]:
         """A small read, which neither queues behind reports nor waits long for an answer."""
@@ -42,5 +42,8 @@ class Engine(Protocol):
 
     def writing(self) -> AbstractContextManager[WritingSession]:
         """A transaction, on disk when the block ends. One thread at a time may ask for one."""
+
+    def break_stalls(self) -> None:
+        """Fail whatever has waited too long for an answer, so that its thread can try afresh."""
 
     def close(self) -> None: ...

@@ -14,6 +14,7 @@ Kind = TypeVar("Kind")
 log = logging.getLogger("authz")
 
 PATIENCE_SECONDS = 3
+TOO_SLOW = "the store is not answering"
 _IDLE_SECONDS = 0.2
 _LARGEST_GROUP = 2_000
 _LONGEST_QUEUE = 20_000
@@ -59,7 +60,8 @@ class GroupQueue(Generic[Kind]):
             self._queued += size
             self._changed.notify()
         if not job.done.acquire(timeout=PATIENCE_SECONDS):
-            raise self._abandon(job)
+            self._withdraw(job)
+            raise Unavailable(TOO_SLOW)
         if isinstance(job.outcome, AuthzError):
             raise copy(job.outcome)  # A whole group may share it, and each adds a traceback.
         return job.outcome
@@ -71,13 +73,12 @@ class GroupQueue(Generic[Kind]):
             self._changed.notify()
         self._thread.join(PATIENCE_SECONDS)
 
-    def _abandon(self, job: _Job) -> Unavailable:
+    def _withdraw(self, job: _Job) -> None:
+        """Unless its work has begun, and so may yet land."""
         with self._changed:
-            if job not in self._queue:
-                return Unavailable("the store did not answer in time; a write may yet land")
-            self._queue.remove(job)
-            self._queued -= job.size
-        return Unavailable("the store did not answer in time; nothing was written")
+            if job in self._queue:
+                self._queue.remove(job)
+                self._queued -= job.size
 
     def _run(self) -> None:
         while (group := self._next_group()) or not self._closed:

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from authz.errors import FailedPrecondition, Unavailable
 from authz.store import rows
-from authz.store.engine import REVISION, Row, Session, WritingSession
+from authz.store.engine import STAMP, Row, Session, WritingSession
 from authz.store.sqlite import SqliteEngine
 from authz.store.store import is_url, open_store
 
@@ -26,7 +26,7 @@ def back_up(source: str, destination: Path) -> None:
             closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as live,
             TemporaryDirectory(dir=destination.parent, prefix=".authz-backup-") as folder,
         ):
-            live.execute(REVISION).fetchall()  # Another program's database has no such table.
+            live.execute(STAMP).fetchall()  # Another program's database has no such table.
             draft = Path(folder, "draft")
             live.execute("vacuum into ?", [str(draft)])
             _sync(draft)
@@ -49,7 +49,7 @@ def migrate(source: str, destination: str) -> dict[str, int]:
         if any(_count(writer, table) for table in rows.KEPT):
             raise FailedPrecondition("the destination already holds data; migrate to an empty one")
         counts = {table.name: _copy(table, reader, writer) for table in rows.KEPT}
-        writer.announce(writer.run(REVISION)[0][0])
+        writer.announce(writer.run(STAMP)[0][0])
     return counts
 
 

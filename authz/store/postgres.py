@@ -4,10 +4,14 @@ Nothing here outlasts a transaction (no SET, LISTEN, prepared statement or sessi
 PgBouncer's transaction mode can stand in between.
 """
 
+import os
 import random
+import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from math import inf
+from time import monotonic
 from typing import Any
 from zlib import crc32
 
@@ -18,7 +22,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg_pool import ConnectionPool
 
 from authz.errors import InvalidArgument, Unavailable
-from authz.store.engine import REVISION, Row
+from authz.store.engine import STAMP, Row
 from authz.store.grouping import PATIENCE_SECONDS, GroupQueue
 from authz.store.schema import MIGRATIONS, refuse_newer
 
@@ -77,7 +81,7 @@ class _Session:
             [crc32(f"authz {kind}".encode()) >> 1, stripes],
         )
 
-    def announce(self, revision: int) -> None:
+    def announce(self, stamp: int) -> None:
         """Replicas ask the database."""
 
     def _bound(self, sql: str, parameters: Sequence[object]) -> bytes:
@@ -91,16 +95,29 @@ class _Line:
     def __init__(self, connect: Callable[[], Connection]) -> None:
         self._connect = connect
         self._connection: Connection | None = None
+        self._overdue_at = inf
 
     @contextmanager
     def connected(self) -> Iterator[Connection]:
         if self._connection is None or self._connection.closed:
             self._connection = self._connect()
+        self._overdue_at = monotonic() + PATIENCE_SECONDS
         try:
             yield self._connection
         except psycopg.Error:
             self.close()  # After a failover it may be open, and to a server that cannot write.
             raise
+        finally:
+            self._overdue_at = inf
+
+    def break_if_stalled(self) -> None:
+        """For other threads. TCP keeps a hung peer alive, and the driver would wait for ever."""
+        if self._connection and monotonic() > self._overdue_at:
+            with (
+                suppress(OSError, psycopg.Error),
+                socket.socket(fileno=os.dup(self._connection.fileno())) as peer,
+            ):
+                peer.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         if self._connection:
@@ -141,9 +158,9 @@ class PostgresEngine:
             resources.callback(self._glances.close)
             self._resources = resources.pop_all()
 
-    def revision(self) -> int:
-        revision: int = self.glance(REVISION)[0][0]
-        return revision
+    def stamp(self) -> int:
+        stamp: int = self.glance(STAMP)[0][0]
+        return stamp
 
     def glance(self, sql: str) -> list[Row]:
         rows: list[Row] = self._glances.submit(sql, None)
@@ -166,6 +183,10 @@ class PostgresEngine:
             finally:
                 if not connection.closed:
                     connection.rollback()
+
+    def break_stalls(self) -> None:
+        self._writer.break_if_stalled()
+        self._glancer.break_if_stalled()
 
     def close(self) -> None:
         self._resources.close()

@@ -1,13 +1,12 @@
 """Records as rows, and statements over many rows at once."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
 
-from authz.policy import KINDS, Entry
 from authz.store.engine import Row, Session, WritingSession
 from authz.tenants.usage import ChargedAttempt, Event, Share, UsageStatus
 
@@ -34,7 +33,7 @@ class Table(NamedTuple):
 
 
 POLICY = Table("policy", ("kind", "name", "cluster"), ("revision", "document"))
-CHANGES = Table("changes", ("revision",), ("document",))
+CHANGES = Table("changes", ("revision",), ("stamp", "document"))
 COUNTERS = Table("counters", ("day", "tenant", "capability"), ("requests", "units", "cost_nanos"))
 EVENTS = Table("events", Event.__struct_fields__[:1], Event.__struct_fields__[1:])
 _SERVED = ("day", "capability", "provider")
@@ -42,7 +41,7 @@ TOTALS = Table("totals", ("tenant", *_SERVED, "broker_id"), Share._fields, True)
 BROKER_TOTALS = Table("broker_totals", ("broker_id", *_SERVED, "lane"), Share._fields, True)
 DAY_TOTALS = Table("day_totals", (*_SERVED, "lane"), Share._fields, True)
 CIRCUITS = Table("circuits", ("capability", "provider"), ("epoch", "failures", "open_until"))
-PROBES = Table("probes", ("id",), ("written",), True)
+PROBES = Table("probes", ("id",), ("ballast",))
 
 ALL_TOTALS = (DAY_TOTALS, BROKER_TOTALS, TOTALS)  # smallest first
 KEPT = (POLICY, CHANGES, COUNTERS, EVENTS, *ALL_TOTALS, CIRCUITS)
@@ -50,16 +49,6 @@ KEPT = (POLICY, CHANGES, COUNTERS, EVENTS, *ALL_TOTALS, CIRCUITS)
 
 def to_json(value: object) -> str:
     return _encoder.encode(value).decode()
-
-
-def policy_since(run: Callable[[str], list[Row]], revision: int) -> tuple[list[Entry], int]:
-    """The entries changed since a revision, and the revision that they lead to."""
-    found = run(f"select {', '.join(POLICY.columns)} from policy where revision > {revision:d}")
-    entries = [
-        Entry(kind, name, cluster, document and msgspec.json.decode(document, type=KINDS[kind]))
-        for kind, name, cluster, _, document in found
-    ]
-    return entries, max((row[3] for row in found), default=revision)
 
 
 def event_to_row(event: Event) -> Row:

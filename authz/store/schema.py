@@ -22,6 +22,7 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
         "create index policy_by_revision on policy (revision)",
         """create table changes (
             revision bigint primary key,
+            stamp bigint not null,
             document text not null
         ) {clustered}""",
         """create table counters (
@@ -108,7 +109,7 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
             primary key (capability, provider)
         ) {clustered}""",
         # Written to after a fault, to learn whether writing works again.
-        "create table probes (id bigint primary key, written bigint not null)",
+        "create table probes (id bigint primary key, ballast text not null)",
     ),
 }
 

@@ -1,14 +1,6 @@
-"""The embedded store: one file in WAL mode, which several processes may share.
+"""The embedded store: one file in WAL mode, which several processes may share."""
 
-Beside it is a lock file, by which writers take turns. That file also holds the policy's revision,
-written before each change commits, so that a Check learns of a change by reading eight bytes.
-"""
-
-import fcntl
-import mmap
-import os
 import sqlite3
-import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -18,13 +10,13 @@ from tempfile import TemporaryDirectory
 import sqlite_utils
 
 from authz.errors import FailedPrecondition, Unavailable
-from authz.store.engine import REVISION, Row
+from authz.store.engine import STAMP, Row
+from authz.store.lock_file import LockFile
 from authz.store.schema import MIGRATIONS, refuse_newer
 
 TEMPORARY = ":memory:"
 _BUSY_SECONDS = 1
 _IDLE_READERS = 8
-_REVISION_FORMAT = struct.Struct("q")
 _LOG_BYTES = 64 * 1024 * 1024  # what the log shrinks to, after a long reader let it grow
 
 
@@ -51,7 +43,7 @@ class _Session:
 class _WritingSession(_Session):
     lane = 0
 
-    def __init__(self, path: Path, lock_file: int, *pragmas: str) -> None:
+    def __init__(self, path: Path, lock_file: LockFile, *pragmas: str) -> None:
         durable = "synchronous = full", "fullfsync = on", f"journal_size_limit = {_LOG_BYTES}"
         super().__init__(path, *pragmas, *durable)
         self._lock_file = lock_file
@@ -62,10 +54,8 @@ class _WritingSession(_Session):
     def lock(self, kind: str, names: Iterable[str] = ("",)) -> None:
         """A write transaction already has the whole file."""
 
-    def announce(self, revision: int) -> None:
-        packed = _REVISION_FORMAT.pack(revision)
-        if os.pread(self._lock_file, len(packed), 0) != packed:
-            os.pwrite(self._lock_file, packed, 0)
+    def announce(self, stamp: int) -> None:
+        self._lock_file.announce(stamp)
 
 
 class SqliteEngine:
@@ -85,9 +75,8 @@ class SqliteEngine:
                 raise Unavailable(f"cannot open the database {location}: {cause}") from None
             self._resources = resources.pop_all()
 
-    def revision(self) -> int:
-        revision: int = _REVISION_FORMAT.unpack_from(self._announced)[0]
-        return revision
+    def stamp(self) -> int:
+        return self._lock_file.stamp()
 
     def glance(self, sql: str) -> list[Row]:
         with self.reading() as session:
@@ -110,7 +99,7 @@ class SqliteEngine:
 
     @contextmanager
     def writing(self) -> Iterator[_WritingSession]:
-        with _as_unavailable(), self._exclusively():
+        with _as_unavailable(), self._lock_file.held():
             self._writer.run("begin immediate")
             try:
                 yield self._writer
@@ -118,31 +107,22 @@ class SqliteEngine:
             finally:
                 self._writer.connection.rollback()
 
+    def break_stalls(self) -> None:
+        """Nothing can be done about a disk that does not answer."""
+
     def close(self) -> None:
         while self._readers:
             self._readers.pop().connection.close()
         self._resources.close()
 
     def _open(self, resources: ExitStack, *pragmas: str) -> None:
-        self._lock_file = os.open(f"{self._path}-lock", os.O_RDWR | os.O_CREAT, 0o666)
-        resources.callback(os.close, self._lock_file)
-        with self._exclusively():
+        self._lock_file = LockFile(Path(f"{self._path}-lock"))
+        resources.callback(self._lock_file.close)
+        with self._lock_file.held():
             self._writer = _WritingSession(self._path, self._lock_file, *pragmas)
             resources.callback(self._writer.connection.close)
             _migrate(sqlite_utils.Database(self._writer.connection, execute_plugins=False))
-            self._writer.announce(self._writer.run(REVISION)[0][0])
-        # Left for the collector to close, since a Check may be reading it as the store closes.
-        self._announced = mmap.mmap(self._lock_file, _REVISION_FORMAT.size, prot=mmap.PROT_READ)
-
-    @contextmanager
-    def _exclusively(self) -> Iterator[None]:
-        # SQLite's own lock is polled with sleeps, which can starve a writer, and before 3.51.3 a
-        # write that overlaps another connection's checkpoint can corrupt the log.
-        fcntl.flock(self._lock_file, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            fcntl.flock(self._lock_file, fcntl.LOCK_UN)
+            self._writer.announce(self._writer.run(STAMP)[0][0])
 
 
 @contextmanager

@@ -10,9 +10,10 @@ import msgspec
 from authz.errors import FailedPrecondition, InvalidArgument
 from authz.files import FilePath
 from authz.ledger import CircuitKey
-from authz.policy import Change, Entry
+from authz.policy import Change, Mark, News
 from authz.store import rows
 from authz.store.engine import Engine, Row
+from authz.store.news import news_since
 from authz.store.sqlite import SqliteEngine
 from authz.store.summaries import Grouping, Sum, page_of_sums
 from authz.store.transaction import Transaction
@@ -40,8 +41,7 @@ def open_store(location: FilePath) -> "Store":
 class Store:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        # Counts the changes of policy. Usage does not move it.
-        self.revision = engine.revision
+        self.stamp = engine.stamp  # Changes of policy move it, and usage does not.
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
@@ -51,15 +51,15 @@ class Store:
     def close(self) -> None:
         self.engine.close()
 
-    def policy_since(self, revision: int) -> tuple[list[Entry], int]:
-        if revision:
-            return rows.policy_since(self.engine.glance, revision)
+    def news_since(self, known: Mark) -> News:
+        if known.revision:
+            return news_since(known, self.engine.glance)
         with self.engine.reading() as session:  # All of it may take longer than a glance.
-            return rows.policy_since(session.run, revision)
+            return news_since(known, session.run)
 
     def changes(self, after: int, limit: int) -> list[Change]:
         found = self._select(rows.CHANGES, {"revision > ?": after}, limit)
-        return [msgspec.json.decode(document, type=Change) for _, document in found]
+        return [msgspec.json.decode(document, type=Change) for *_, document in found]
 
     def open_circuits(self) -> list[CircuitKey]:
         return self.engine.glance(

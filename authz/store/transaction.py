@@ -4,16 +4,18 @@ Locks are taken before what they protect is read, and in this order: tenants, th
 A change of policy takes only its own.
 """
 
+import secrets
 from collections.abc import Collection, Iterable
 from operator import add
 
 from msgspec.structs import astuple
 
 from authz.ledger import CircuitKey, CounterKey, Ledger, TotalKey
-from authz.policy import Change, Entry
+from authz.policy import Change, Entry, Mark, News
 from authz.providers.breakers import Circuit
 from authz.store import rows
-from authz.store.engine import REVISION, Row, WritingSession
+from authz.store.engine import STAMP, Row, WritingSession
+from authz.store.news import news_since
 from authz.tenants.budgets import Spend
 from authz.tenants.usage import Event
 
@@ -23,16 +25,16 @@ class Transaction:
         self._session = session
 
     def probe(self, *, write: bool) -> None:
-        if write:
-            rows.put(self._session, rows.PROBES, [(self._session.lane, 1)])
+        if write:  # enough, and random enough, to need new pages
+            rows.put(self._session, rows.PROBES, [(self._session.lane, secrets.token_hex(32_768))])
         # Also puts right what a change announced before it failed to commit.
-        self._session.announce(self._session.run(REVISION)[0][0])
+        self._session.announce(self._session.run(STAMP)[0][0])
 
-    def lock_policy(self, known_revision: int) -> tuple[list[Entry], int]:
-        """What has changed since that revision. Nobody else can now add to it."""
+    def lock_policy(self, known: Mark) -> News:
+        """What has changed since, to which nobody else can now add."""
         self._session.lock("policy")
         # Read here, because behind a pooler those who wait for the lock may have every connection.
-        return rows.policy_since(self._session.run, known_revision)
+        return news_since(known, self._session.run)
 
     def lock_tenants(self, tenants: Iterable[str]) -> None:
         self._session.lock("tenant", tenants)
@@ -41,8 +43,9 @@ class Transaction:
         self._session.lock("circuits")
 
     def put_policy(self, change: Change, entries: Iterable[Entry]) -> None:
-        self._session.announce(change.revision)
-        rows.put(self._session, rows.CHANGES, [(change.revision, rows.to_json(change))])
+        stamp = secrets.randbits(63)
+        self._session.announce(stamp)
+        rows.put(self._session, rows.CHANGES, [(change.revision, stamp, rows.to_json(change))])
         rows.put(
             self._session,
             rows.POLICY,

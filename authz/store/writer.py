@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from authz.errors import Unavailable
-from authz.store.grouping import GroupQueue
+from authz.store.grouping import PATIENCE_SECONDS, TOO_SLOW, GroupQueue
 from authz.store.store import Store
 from authz.store.transaction import Transaction
 
@@ -34,7 +34,7 @@ class Writer:
     def fault(self) -> str | None:
         """Why the store is unusable, if it is."""
         if self._fault is None and monotonic() > self._stalls_at:
-            return "the store is not answering"
+            return TOO_SLOW
         return self._fault
 
     def submit(self, handler: Handler, item: object, size: int = 1) -> Any:
@@ -43,8 +43,20 @@ class Writer:
 
     def run(self, work: Callable[[Transaction], Result]) -> Result:
         """Do one piece of work in a transaction of its own."""
-        result: Result = self.submit(lambda transaction, _: [work(transaction)], None)
+        given_up_at = monotonic() + PATIENCE_SECONDS
+
+        def unless_given_up(transaction: Transaction, _: object) -> list[Result]:
+            outcome = work(transaction)
+            # Or an approval whose caller has moved on could land after a later refusal.
+            if monotonic() > given_up_at:
+                raise Unavailable(TOO_SLOW)
+            return [outcome]
+
+        result: Result = self.submit(unless_given_up, None)
         return result
+
+    def break_stalls(self) -> None:
+        self._store.engine.break_stalls()
 
     def close(self) -> None:
         self._queue.close()
@@ -71,7 +83,7 @@ class Writer:
                 return work(transaction)
         except Unavailable as error:
             if self._fault != str(error):
-                log.error("%s: %s", error, error.__cause__)
+                log.error("%s: %s", error, error.__cause__ or "a change was given up")
             self._fault = str(error)
             raise
         finally:

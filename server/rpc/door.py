@@ -20,6 +20,8 @@ from .streams import Streams
 # Each call that waits for a commit holds a thread, so this is also the largest group commit.
 _THREADS = 128
 _BACKLOG = 2048
+# gRPC's own queue, before ours. What overflows it is CANCELLED, so it is long enough for a burst.
+_MOST_UNREAD_CALLS = 20_000
 _LARGEST_MESSAGE_BYTES = 16 * 1024 * 1024
 # Balancing is by connection, so connections must end for load to reach a new worker or replica.
 _CONNECTION_AGE_SECONDS = 30
@@ -47,6 +49,8 @@ class GrpcDoor:
             options=[
                 ("grpc.so_reuseport", settings.workers > 1),
                 ("grpc.max_receive_message_length", _LARGEST_MESSAGE_BYTES),
+                ("grpc.server.max_pending_requests", _MOST_UNREAD_CALLS),
+                ("grpc.server.max_pending_requests_hard_limit", _MOST_UNREAD_CALLS),
                 ("grpc.max_connection_age_ms", _CONNECTION_AGE_SECONDS * 1000),
             ],
         )

@@ -1,0 +1,36 @@
+"""What has become of the policy since a process last looked.
+
+Each change has a revision, which counts, and a stamp, which is random. A restore or a failover can
+take a database back and let it count up again, so only the stamp shows that it is the same history.
+"""
+
+from collections.abc import Callable
+
+import msgspec
+
+from authz.policy import KINDS, Entry, Mark, News
+from authz.store.engine import Row
+from authz.store.rows import POLICY
+
+
+def news_since(known: Mark, run: Callable[[str], list[Row]]) -> News:
+    marks = [
+        Mark(*row)
+        for row in run(
+            "select revision, stamp from changes "
+            f"where revision in ({known.revision:d}, (select max(revision) from changes))"
+        )
+    ]
+    latest, rewound = max(marks, default=Mark()), known not in (*marks, Mark())
+    if latest == known:
+        return News([], latest, rewound=False)
+    # These may be newer than `latest`, which does no harm: they will be read again.
+    found = run(
+        f"select {', '.join(POLICY.columns)} from policy "
+        f"where revision > {0 if rewound else known.revision:d}"
+    )
+    entries = [
+        Entry(kind, name, cluster, document and msgspec.json.decode(document, type=KINDS[kind]))
+        for kind, name, cluster, _, document in found
+    ]
+    return News(entries, latest, rewound)
