@@ -4,16 +4,16 @@ import secrets
 import time
 from collections.abc import Callable
 from itertools import count
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from authz import bookkeeping, edits, explainer, listings, requests, stages
+from authz import bookkeeping, edits, explainer, listings, recall, requests, stages
 from authz.brokers.catalog import Capability
 from authz.brokers.manifest import read_manifest
 from authz.brokers.prompt import Broker, describe
 from authz.decision import CheckRequest, Decision, Denial
 from authz.errors import Unauthenticated, Unavailable
 from authz.explanation import Explanation
-from authz.fields import whole_number_up_to
+from authz.fields import optional_name, whole_number_up_to
 from authz.files import FilePath
 from authz.headers import request_ids
 from authz.ledger import Ledger
@@ -28,7 +28,7 @@ from authz.tenants.reports import LimitStatus, UsageEvent, UsageRow
 from authz.tenants.tokens import IssuedToken, TokenInfo, digest_of, token_id_of
 from authz.tenants.usage import Settlement, UsageRequest, new_reservation_id
 from authz.upkeep import Upkeep
-from authz.validation import read, takes
+from authz.validation import declares, read, read_each, takes, within
 from authz.view import View
 
 DEFAULT_RETENTION_DAYS = 90
@@ -112,17 +112,18 @@ class Authority:
         """Whether a Check of this capability has its `target` judged."""
         return self._loader.config.guards_target(capability)
 
-    @takes(CheckRequest)
-    def check(self, request: CheckRequest) -> Decision:
+    @declares(CheckRequest)
+    def check(self, /, **fields: object) -> Decision:
         """Decide one request. With a token, an allow is charged and on disk when it returns."""
-        outcome = self._judge(request, self._view(), self._clock())
+        outcome = self._judge(fields, self._view(), self._clock())
         return outcome if isinstance(outcome, Decision) else self._charge([outcome])[0]
 
-    @takes(requests.BatchCheckRequest)
-    def batch_check(self, request: requests.BatchCheckRequest) -> list[Decision]:
+    @declares(requests.BatchCheckRequest)
+    def batch_check(self, /, **fields: object) -> list[Decision]:
         """Decide several requests in order. If one is malformed, none is charged."""
-        view, now = self._view(), self._clock()
-        outcomes = [self._judge(check, view, now) for check in request.checks]
+        checks, view, now = read(requests.UnreadBatch, fields).checks, self._view(), self._clock()
+        with within("checks"):
+            outcomes = read_each(enumerate(checks), lambda _, check: self._judge(check, view, now))
         charged = iter(self._charge([each for each in outcomes if isinstance(each, Claim)]))
         return [each if isinstance(each, Decision) else next(charged) for each in outcomes]
 
@@ -227,13 +228,25 @@ class Authority:
             raise Unavailable(fault)
         return self._loader.fresh()
 
-    def _judge(self, request: CheckRequest, view: View, now: float) -> Decision | Claim:
+    def _judge(self, check: Any, view: View, now: float) -> Decision | Claim:
+        """Validates the check, and takes it as far as it can go without the ledger."""
+        verdicts, key = view.verdicts, recall.key_of(check)
+        try:
+            if verdict := verdicts.get(key):
+                request_id = optional_name(check.get("request_id")) or next(self._request_ids)
+                return Decision(*verdict, request_id)
+        except (TypeError, ValueError):
+            pass  # `read` says what is wrong.
+
+        request = read(CheckRequest, check)
         case = stages.Case(request, request.request_id or next(self._request_ids), view, now)
-        if denial := stages.first_denial(case):
-            return case.denied(denial)
-        if case.bearer is None:
-            return case.allowed()
-        return Claim(case, *case.bearer, new_reservation_id(now, next(self._sequence)))
+        denial = stages.first_denial(case)
+        if case.bearer and not denial:
+            return Claim(case, *case.bearer, new_reservation_id(now, next(self._sequence)))
+        decision = case.denied(denial) if denial else case.allowed()
+        if key and not decision.obligations:
+            verdicts.keep(key, decision)
+        return decision
 
     def _charge(self, claims: list[Claim]) -> list[Decision]:
         return self._writer.submit(bookkeeping.post, claims, len(claims)) if claims else []

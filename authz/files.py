@@ -52,10 +52,22 @@ def parse_toml(data: bytes) -> dict[str, Any]:
 
 def parse_json(data: bytes) -> Any:
     """JSON in which a repeated key is an error, since the last would win without a word."""
-    document, repeats = _parse_json(data)
+    try:
+        return _decode_without_repeats(data.decode())  # Every Check over HTTP comes this way.
+    except ValueError:
+        document, repeats = _parse_json(data)
     if repeats:
         raise InvalidArgument(repeats)
     return document
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(members := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return members
+
+
+_decode_without_repeats = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
 
 
 def parse_secrets(data: bytes, read: Callable[[Any], T], section: str, label: str) -> T:

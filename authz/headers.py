@@ -40,9 +40,12 @@ def number_in(headers: Headers, name: str) -> int | None:
 
 def given_request_id(headers: Headers, name: str = REQUEST_ID) -> str | None:
     """An id only correlates, so one that could not be echoed or logged is passed over."""
-    given = headers.get(name, "").strip()
-    usable = 0 < len(given) <= MAX_NAME_BYTES and given.isascii() and given.isprintable()
-    return given if usable else None
+    given = headers.get(name)
+    return given if given and can_echo(given := given.strip()) else None
+
+
+def can_echo(text: str) -> bool:
+    return 0 < len(text) <= MAX_NAME_BYTES and text.isascii() and text.isprintable()
 
 
 def request_ids() -> Iterator[str]:

@@ -1,6 +1,6 @@
 """The arguments of every operation but Check and Usage. The protos document each field."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from authz.brokers.manifest import ManifestDocument
 from authz.decision import BrowserOwner, CheckRequest, Question
@@ -29,6 +29,12 @@ Capabilities = Annotated[tuple[CapabilityName, ...], at_most(MAX_LIST)]
 
 class BatchCheckRequest(Record, kw_only=True):
     checks: Annotated[tuple[CheckRequest, ...], at_most(MAX_BATCH)] = ()
+
+
+class UnreadBatch(Record, kw_only=True):
+    """The same, with its checks left to be read one by one."""
+
+    checks: Annotated[tuple[Any, ...], at_most(MAX_BATCH)] = ()
 
 
 class ExplainRequest(Question, kw_only=True):

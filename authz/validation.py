@@ -43,8 +43,10 @@ def read(kind: type[T], value: object, at: str | None = None) -> T: ...
 def read(kind: object, value: object, at: str | None = None) -> Any: ...
 def read(kind: Any, value: object, at: str | None = None) -> Any:
     """`value` as a `kind`, or InvalidArgument. `at` names the value in error paths."""
-    with within(*([at] if at else [])):
+    try:
         return _reader(kind)(value)
+    except ValueError as error:
+        raise InvalidArgument(problems_of(error, *([at] if at else []))) from None
 
 
 @contextmanager
@@ -68,10 +70,21 @@ def takes(
         def call(self: Owner, /, **fields: object) -> Result:
             return method(self, read_request(fields))
 
+        return declares(request_type)(call)
+
+    return decorate
+
+
+def declares(
+    request_type: Callable[P, object],
+) -> Callable[[Callable[Concatenate[Owner, ...], Result]], Callable[Concatenate[Owner, P], Result]]:
+    """Give a method that validates its own `**fields` the signature of `request_type`."""
+
+    def decorate(method: Any) -> Any:
         declared = signature(method)
         parameters = [declared.parameters["self"], *signature(request_type).parameters.values()]
-        call.__signature__ = declared.replace(parameters=parameters)  # type: ignore[attr-defined]
-        return call  # type: ignore[return-value]
+        method.__signature__ = declared.replace(parameters=parameters)
+        return method
 
     return decorate
 
@@ -157,7 +170,7 @@ def _list_reader(collect: Reader, read_item: Reader) -> Reader:
     def read_list(value: object) -> object:
         if not isinstance(value, list | tuple | set | frozenset):
             raise wrong_type("a list", value)
-        return collect(_read_each(enumerate(value), lambda _, item: read_item(item)))
+        return collect(read_each(enumerate(value), lambda _, item: read_item(item)))
 
     return read_list
 
@@ -166,7 +179,7 @@ def _mapping_reader(read_key: Reader, read_item: Reader) -> Reader:
     def read_mapping(value: object) -> dict[object, object]:
         if not isinstance(value, dict):
             raise wrong_type("an object", value)
-        return dict(_read_each(value.items(), lambda key, item: (read_key(key), read_item(item))))
+        return dict(read_each(value.items(), lambda key, item: (read_key(key), read_item(item))))
 
     return read_mapping
 
@@ -192,13 +205,13 @@ def _record_reader(kind: type[msgspec.Struct]) -> Reader:
         except (KeyError, TypeError, ValueError):
             pass  # Every Check comes through here, so only a bad value pays for the slow reading.
         problems = [Problem((name,), "is required") for name in sorted(required - value.keys())]
-        items = _read_each(value.items(), read_field, problems)
+        items = read_each(value.items(), read_field, problems)
         return kind(**dict(zip(value, items, strict=True)))
 
     return read_record
 
 
-def _read_each(
+def read_each(
     items: Iterable[tuple[Any, Any]],
     read_one: Callable[[Any, Any], T],
     further_problems: Iterable[Problem] = (),

@@ -12,6 +12,7 @@ from authz.brokers.installation import Installation
 from authz.brokers.manifest import Manifest
 from authz.config import Config
 from authz.policy import Entry, Mark
+from authz.recall import Verdicts
 from authz.tenants.tokens import Tenant, Token, token_id_of
 
 
@@ -19,6 +20,8 @@ class View:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.mark = Mark()
+        # Replaced after each change. A Check takes it first, so keeps nothing old in a new one.
+        self.verdicts = Verdicts()
         self.brokers: dict[str, Installation] = {}
         self.tenants: dict[str, Tenant] = {}
         self.holders: dict[str, Tenant] = {}  # by token id
@@ -61,6 +64,8 @@ class View:
             else:
                 self.brokers.pop(name, None)
         self._regroup(token_ids)
+        if brokers:
+            self.verdicts = Verdicts()
         self.mark = mark  # Last: whoever sees it may rely on the rest.
 
     def afresh(self) -> "View":
@@ -76,6 +81,7 @@ class View:
     def set_config(self, config: Config) -> None:
         self.config = config
         self.brokers = {name: self._copy_of(name) for name in self.brokers}
+        self.verdicts = Verdicts()
 
     def _copy_of(self, broker_id: str) -> Installation:
         current = self.brokers.get(broker_id)

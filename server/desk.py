@@ -1,34 +1,53 @@
 """What happens around every call, whichever door it came through: who may, and what is noted."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from time import perf_counter
 from typing import Any
 
 from msgspec.structs import replace
 
-from authz import Authority, AuthzError, Decision, InvalidArgument, Readiness, Reason
+from authz import Authority, AuthzError, Decision, InvalidArgument, Readiness, Reason, recall
+from authz.decision import Denial
 from authz.errors import InternalError
 from authz.fields import is_metered
-from authz.headers import Headers, credentials, given_request_id, request_ids
+from authz.headers import (
+    AUTHORIZATION,
+    GATEWAY,
+    REQUEST_ID,
+    Headers,
+    credentials,
+    given_request_id,
+    request_ids,
+)
 from authz.tenants.tokens import digest_of, token_id_of
 
 from .callers import CHANGES, Caller, Gate
 from .journal import Journal, Line
 from .metrics import Metrics
+from .settings import Settings
+from .threads import about_to_wait
 
 Fields = dict[str, Any]
+
+_TENANT_HEADERS = frozenset({AUTHORIZATION, GATEWAY, REQUEST_ID})
 
 log = logging.getLogger("authz")
 
 
 class Desk:
     def __init__(
-        self, authority: Authority, gate: Gate, journal: Journal, metrics: Metrics, log_allows: bool
+        self,
+        authority: Authority,
+        gate: Gate,
+        journal: Journal,
+        metrics: Metrics,
+        settings: Settings,
     ) -> None:
         self.authority, self.gate, self.metrics = authority, gate, metrics
-        self._journal, self._log_allows = journal, log_allows
+        self._journal, self._log_allows = journal, settings.log_allows
+        self._store_is_remote = "://" in settings.db
         self.request_ids = request_ids()
 
     def readiness(self) -> Readiness:
@@ -37,30 +56,42 @@ class Desk:
             return replace(readiness, refused_files=(*readiness.refused_files, "keys"))
         return readiness
 
+    def may_wait(self, checks: Sequence[Fields]) -> bool:
+        """Only Checks with no token, and nothing to scan, are answered from memory at once."""
+        for check in checks:
+            if not check.keys() <= recall.FIELDS:
+                return True
+        return self._store_is_remote or not checks
+
     def perform(self, operation: str, fields: Fields, caller: Caller, headers: Headers) -> Any:
         """Call the Authority for a caller whom the gate has admitted to `operation`."""
-        began, request_id = perf_counter(), given_request_id(headers)
-        checks = _checks_in(operation, fields)
-        for check in checks:
-            _add_headers(check, headers, request_id)
+        began, checks = perf_counter(), _checks_in(operation, fields)
+        if not _TENANT_HEADERS.isdisjoint(headers):
+            _add_headers(checks, headers)
         if operation in CHANGES:
             fields["caller"] = caller.name
+        if self.may_wait(checks):
+            about_to_wait()
 
         result = getattr(self.authority, operation)(**fields)
 
-        if checks:
-            decisions = [result] if operation == "check" else result
-            for check, decision in zip(checks, decisions, strict=True):
-                self.note_decision(decision, check, caller)
-        elif operation in CHANGES:
-            self._note_change(operation, fields, result, request_id or next(self.request_ids))
-        self.metrics.time(operation, perf_counter() - began)
+        decisions = [result] if operation == "check" else result if checks else ()
+        for place, decision in enumerate(decisions):
+            if self._log_allows or not decision.allowed:
+                self._note_decision(decision, checks[place], caller)
+        if operation in CHANGES:
+            self._note_change(operation, fields, result, headers)
+        self.metrics.count_call(operation, perf_counter() - began, decisions)
         return result
 
-    def note_decision(self, decision: Decision, check: Mapping[str, Any], caller: Caller) -> None:
-        self.metrics.count_decision(decision.reason)
-        if decision.allowed and not self._log_allows:
-            return
+    def deny(self, denial: Denial, request_id: str, check: Fields, caller: Caller) -> Decision:
+        """For a request that a door cannot make into a Check."""
+        decision = denial.as_decision(request_id)
+        self._note_decision(decision, check, caller)
+        self.metrics.count_call("", 0, [decision])
+        return decision
+
+    def _note_decision(self, decision: Decision, check: Fields, caller: Caller) -> None:
         # An unknown token may be a mistyped password, of which even a hash says too much.
         token = check.get("token") if decision.reason is not Reason.TOKEN_UNKNOWN else None
         self._journal.write(
@@ -102,12 +133,14 @@ class Desk:
         )
         return error
 
-    def _note_change(self, operation: str, fields: Fields, result: object, request_id: str) -> None:
+    def _note_change(
+        self, operation: str, fields: Fields, result: object, headers: Headers
+    ) -> None:
         self._journal.write(
             Line(
                 datetime.now(UTC),
                 "changed",
-                request_id,
+                given_request_id(headers) or next(self.request_ids),
                 tenant=getattr(result, "tenant", fields.get("tenant")),
                 broker_id=fields.get("broker_id"),
                 cluster=fields.get("cluster"),
@@ -121,19 +154,22 @@ class Desk:
         )
 
 
-def _checks_in(operation: str, fields: Fields) -> list[Fields]:
+def _checks_in(operation: str, fields: Fields) -> Sequence[Fields]:
     if operation == "check":
-        return [fields]
-    return fields.get("checks", []) if operation == "batch_check" else []
+        return (fields,)
+    checks: Sequence[Fields] = fields.get("checks", ()) if operation == "batch_check" else ()
+    return checks
 
 
-def _add_headers(check: Fields, headers: Headers, request_id: str | None) -> None:
+def _add_headers(checks: Sequence[Fields], headers: Headers) -> None:
     """A bridge may forward a tenant's headers. One that disagrees with its field is malformed."""
-    if request_id and not check.get("request_id"):
-        check["request_id"] = request_id
-    capability = check.get("capability")
-    # For other capabilities, Authorization may well be meant for a proxy in between.
-    if isinstance(capability, str) and is_metered(capability):
-        for field, value in credentials(headers).items():
-            if check.setdefault(field, value) != value:
-                raise InvalidArgument.at(field, "differs from the one in the headers")
+    request_id, forwarded = given_request_id(headers), credentials(headers)
+    for check in checks:
+        if request_id and not check.get("request_id"):
+            check["request_id"] = request_id
+        capability = check.get("capability")
+        # For other capabilities, Authorization may well be meant for a proxy in between.
+        if forwarded and isinstance(capability, str) and is_metered(capability):
+            for field, value in forwarded.items():
+                if check.setdefault(field, value) != value:
+                    raise InvalidArgument.at(field, "differs from the one in the headers")

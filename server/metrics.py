@@ -6,11 +6,11 @@ worker that replaces another takes over its row, so no counter ever falls.
 
 import threading
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, count
 from typing import TYPE_CHECKING, Any
 
-from authz import Readiness, Reason
+from authz import Decision, Readiness, Reason
 from authz.errors import ERRORS
 from authz.readiness import OPEN
 
@@ -36,23 +36,21 @@ class Metrics:
         self._row = self._table[row * ROW_LENGTH : (row + 1) * ROW_LENGTH]
         self._lock = threading.Lock()
 
-    def count_decision(self, reason: Reason) -> None:
-        with self._lock:
-            self._row[_REASONS[reason]] += 1
-
     def count_error(self, code: str) -> None:
         with self._lock:
             self._row[_CODES[code]] += 1
 
-    def time(self, operation: str, seconds: float) -> None:
-        if cells := _HISTOGRAMS.get(operation):
-            bucket = cells[bisect_left(_BOUNDS, seconds)]
-            with self._lock:
-                self._row[bucket] += 1
-                self._row[cells[-1]] += seconds
+    def count_call(self, operation: str, seconds: float, decisions: Iterable[Decision]) -> None:
+        row, cells = self._row, _HISTOGRAMS.get(operation)
+        with self._lock:
+            for decision in decisions:
+                row[_REASONS[decision.reason]] += 1
+            if cells:
+                row[cells[bisect_left(_BOUNDS, seconds)]] += 1
+                row[cells[-1]] += seconds
 
-    def time_commit(self, seconds: float) -> None:
-        self.time(_COMMIT, seconds)
+    def count_commit(self, seconds: float) -> None:
+        self.count_call(_COMMIT, seconds, ())
 
     def families(self, readiness: Readiness) -> Iterator["Metric"]:
         from prometheus_client import core

@@ -18,6 +18,7 @@ from authz.web import body_text
 from .callers import Caller
 from .desk import Desk, Fields
 
+_CHECKED = ("capability", "provider", "broker_id", "role", "cluster")
 _HEADER_SAFE = punctuation.replace("%", "").replace(",", "")
 
 
@@ -51,31 +52,20 @@ def judge(
     except InvalidArgument as error:
         # A misspelt broker_id would skip a stage, so an unknown key is as bad as no capability.
         denial = Denial(Reason.ROUTE_UNMAPPED, f"mend the route in the proxy's settings: {error}")
-        return _denied(desk, caller, denial, {}, asked), None
+        return desk.deny(denial, asked.request_id, {}, caller), None
 
     check = {key: value for key in _CHECKED if (value := getattr(route, key))}
     content = ""
     if route.body == "scan":
         text = body_text(asked.headers, asked.body, whole=asked.whole)
         if isinstance(text, Denial):
-            return _denied(desk, caller, text, check, asked), route
+            return desk.deny(text, asked.request_id, check, caller), route
         content = text
     check |= credentials(asked.headers)
     check |= {"request_id": asked.request_id, "path": asked.path, "content": content}
     if desk.authority.guards_target(route.capability):
         check["target"] = _target(route, asked)
     return desk.perform("check", check, caller, {}), route
-
-
-_CHECKED = ("capability", "provider", "broker_id", "role", "cluster")
-
-
-def _denied(
-    desk: Desk, caller: Caller, denial: Denial, check: Fields, asked: ProxiedRequest
-) -> Decision:
-    decision = denial.as_decision(asked.request_id)
-    desk.note_decision(decision, check, caller)
-    return decision
 
 
 def _target(route: Route, asked: ProxiedRequest) -> Fields:

@@ -1,48 +1,134 @@
-"""The threads that run calls, behind a queue that cannot grow without bound."""
+"""The threads that run calls: as few at once as will do, behind a queue that is bounded.
+
+Python runs one thread at a time, so many that are all awake only get in each other's way. A few
+hold slots and take call after call. One that is about to wait for the store gives its slot up.
+"""
 
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 from authz import Unavailable
 
 T = TypeVar("T")
 
+_SLOTS = 4
 _SHEDDING_THREADS = 4
+_STALL_SECONDS = 0.02
 
 
 class _ThisThread(threading.local):
     sheds = False
+    give_up_slot: Callable[[], None] | None = None
 
 
 _this_thread = _ThisThread()
 
 
 def refuse_if_shed() -> None:
-    """What a SheddingPool runs must begin with this, unless it is cheap and never waits."""
+    """What a Pool runs must begin with this, unless it is cheap and never waits."""
     if _this_thread.sheds:
         raise Unavailable("the authority is overloaded; retry shortly")
 
 
-class SheddingPool(ThreadPoolExecutor):
+def about_to_wait() -> None:
+    if _this_thread.give_up_slot:
+        _this_thread.give_up_slot()
+
+
+class Pool(ThreadPoolExecutor):  # in name only: grpcio takes no other kind for a stream
     """Work past `threads + backlog` goes to threads on which `refuse_if_shed` raises.
 
     grpcio's own limit would answer RESOURCE_EXHAUSTED, which reads like a spent budget.
     """
 
     def __init__(self, name: str, *, threads: int, backlog: int) -> None:
-        super().__init__(threads, name)
-        self._room = threads + backlog
-        self._unfinished: set[Future[Any]] = set()
-        self._overflow = ThreadPoolExecutor(
-            _SHEDDING_THREADS, f"{name}-shed", setattr, (_this_thread, "sheds", True)
-        )
+        # The threads that it inherits are the ones that shed.
+        super().__init__(_SHEDDING_THREADS, f"{name}-shed", setattr, (_this_thread, "sheds", True))
+        self._name, self._unborn, self._room = name, threads, threads + backlog
+        self._lock = threading.Lock()
+        self._queue: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
+        # A thread is known by the lock that it sleeps on.
+        self._asleep: list[threading.Lock] = []
+        self._slots: set[threading.Lock] = set()
+        self._watched = False
 
     def submit(self, work: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
-        if len(self._unfinished) >= self._room:
-            return self._overflow.submit(work, *arguments, **keywords)
-        future = super().submit(work, *arguments, **keywords)
-        self._unfinished.add(future)
-        future.add_done_callback(self._unfinished.discard)
+        with self._lock:
+            if not self._room:
+                return super().submit(work, *arguments, **keywords)
+            self._room -= 1
+            future: Future[T] = Future()
+            self._queue.append((future, partial(work, *arguments, **keywords)))
+            self._fill_slot()
         return future
+
+    def _fill_slot(self) -> None:
+        if not self._queue:
+            return
+        if len(self._slots) >= _SLOTS:
+            if not self._watched:
+                self._watched = True
+                self._start(self._watch)
+        elif self._asleep:
+            self._slots.add(alarm := self._asleep.pop())  # the last asleep has the warmest cache
+            alarm.release()
+        elif self._unborn:
+            self._unborn -= 1
+            self._slots.add(alarm := threading.Lock())
+            self._start(partial(self._serve, alarm))
+
+    def _start(self, run: Callable[[], None]) -> None:
+        threading.Thread(target=run, name=self._name, daemon=True).start()
+
+    def _serve(self, alarm: threading.Lock) -> None:
+        _this_thread.give_up_slot = partial(self._give_up_slot, alarm)
+        alarm.acquire()
+        finished = 0
+        while True:
+            with self._lock:
+                self._room += finished
+                job = None
+                if self._queue and (alarm in self._slots or len(self._slots) < _SLOTS):
+                    self._slots.add(alarm)
+                    job = self._queue.popleft()
+                else:
+                    self._slots.discard(alarm)
+                    self._asleep.append(alarm)
+            finished = job is not None
+            if job:
+                _run(*job)
+            else:
+                alarm.acquire()
+
+    def _give_up_slot(self, alarm: threading.Lock) -> None:
+        with self._lock:
+            self._slots.discard(alarm)
+            self._fill_slot()
+
+    def _watch(self) -> None:
+        """Takes the slots back when the queue stands still, as when clients are slow to send."""
+        oldest = None
+        while True:
+            time.sleep(_STALL_SECONDS)
+            with self._lock:
+                if not self._queue:
+                    self._watched = False
+                    return
+                if self._queue[0] is oldest:
+                    for _ in self._queue:
+                        self._slots.clear()
+                        self._fill_slot()
+                oldest = self._queue[0]
+
+
+def _run(future: Future[T], work: Callable[[], T]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)

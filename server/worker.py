@@ -39,11 +39,11 @@ def work(
             tokens=settings.tokens,
             config=settings.config,
             retention_days=settings.retention_days,
-            on_commit=metrics.time_commit,
+            on_commit=metrics.count_commit,
         )
         running.enter_context(authority)
         stop_on_signals(stopping)  # Until now they simply kill, also in a wait for the store.
-        desk = Desk(authority, gate, journal, metrics, settings.log_allows)
+        desk = Desk(authority, gate, journal, metrics, settings)
         if settings.http:
             from .rest.door import HttpDoor  # Slow to import, and often not wanted.
 

@@ -10,7 +10,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from authz import Forbidden, InvalidArgument
 from authz_server.callers import Gate
-from authz_server.rest.door import application
+from authz_server.rest.door import Application
 from tests.support.doors import Connection, Refused
 from tests.support.embedded import Embedded
 from tests.support.front_doors import ask_as_envoy
@@ -121,7 +121,7 @@ def test_each_caller_reaches_what_its_role_allows_and_nothing_else(server, who):
     with http_client(server.url, headers=key_of(who)) as http:
         found += [
             (route.path_format, outcome_of_route(http, method, route.path_format))
-            for route in application(server.desk).routes
+            for route in Application(server.desk).routes
             for method in route.methods - {"HEAD"}
         ]
     assert set(found) == {(name, expected(name, who)) for name in WHO_MAY}

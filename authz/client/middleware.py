@@ -1,11 +1,12 @@
 """ASGI middleware that holds a bridge's routes to manifests, consent, roles and budgets."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, MutableMapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AsyncExitStack
 from enum import Enum
 from inspect import isawaitable
 from typing import Any, Final
 
+from authz.asgi import Application, Message, Receive, Scope, Send, read_body, respond
 from authz.client.clients import AsyncClient
 from authz.client.routes import compile_route
 from authz.client.spending import Call
@@ -16,11 +17,6 @@ from authz.headers import REQUEST_ID, credentials, given_request_id, header_map,
 from authz.validation import read
 from authz.web import Rejection, body_text, rejection, usage_status
 
-Scope = MutableMapping[str, Any]
-Message = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
-Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 Facts = Mapping[str, Any]
 
 _UNMAPPED = Denial(Reason.ROUTE_UNMAPPED, "the route has no capability; add it to the middleware")
@@ -80,7 +76,8 @@ class AuthzMiddleware:
                 if is_metered(capability):
                     check["path"] = f"{scope['path']}?{scope['query_string'].decode('latin-1')}"
                     if scans_body and scope["type"] == "http":
-                        body, whole, receive = await _read_body(receive)
+                        body, whole = await read_body(receive, MAX_CONTENT_BYTES)
+                        receive = _replaying(body, receive)
                         check["content"] = text = body_text(headers, body, whole=whole)
                         if isinstance(text, Denial):
                             raise Denied(text.as_decision(request_id))
@@ -112,19 +109,13 @@ class AuthzMiddleware:
         return facts | ({"broker_id": in_path} if in_path else {})
 
 
-async def _read_body(receive: Receive) -> tuple[bytes, bool, Receive]:
-    """The body, whether that is all of it, and a `receive` from which it can be read again."""
-    body, message = bytearray(), await receive()
-    body += message.get("body", b"")
-    while message.get("more_body") and len(body) <= MAX_CONTENT_BYTES:
-        message = await receive()
-        body += message.get("body", b"")
-    unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread: list[Message] = [{"type": "http.request", "body": body}]
 
     async def replay() -> Message:
         return unread.pop() if unread else await receive()
 
-    return bytes(body), message["type"] == "http.request", replay
+    return replay
 
 
 def _observed(send: Send, call: Call) -> Send:
@@ -141,6 +132,4 @@ def _observed(send: Send, call: Call) -> Send:
 async def _reject(scope: Scope, send: Send, told: Rejection) -> None:
     if scope["type"] == "websocket":
         return await send({"type": "websocket.close", "code": _POLICY_VIOLATION})
-    headers = [(name.encode(), value.encode()) for name, value in told.headers.items()]
-    await send({"type": "http.response.start", "status": told.status, "headers": headers})
-    return await send({"type": "http.response.body", "body": told.body.encode()})
+    return await respond(send, told.status, told.headers, told.body.encode())

@@ -2,22 +2,25 @@
 
 import threading
 import time
+from typing import Any
 
 import uvicorn
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
 
 from authz import FailedPrecondition
+from authz.asgi import Receive, Scope, Send
 from authz.headers import REQUEST_ID, given_request_id
 
 from ..addresses import Address
 from ..desk import Desk
 from ..settings import Settings
-from ..threads import SheddingPool
+from ..threads import Pool
 from . import forward_auth, monitoring, v1, workshop
-from .endpoints import json_response
+from .endpoints import Responder
 
 ENDPOINTS = (*v1.ENDPOINTS, *forward_auth.ENDPOINTS, *workshop.ENDPOINTS, *monitoring.ENDPOINTS)
 
@@ -27,22 +30,39 @@ _BACKLOG = 2048
 _KEEP_ALIVE_SECONDS = 75
 
 
-def application(desk: Desk) -> Starlette:
-    async def no_route(request: Request, error: Exception) -> Response:
-        assert isinstance(error, HTTPException)
-        body = {"error": {"code": "UNIMPLEMENTED", "message": "no route has this method and path"}}
-        response = json_response(body, error.status_code)
-        response.headers.update(error.headers or {})
-        response.headers[REQUEST_ID] = given_request_id(request.headers) or next(desk.request_ids)
-        return response
+class Application:
+    def __init__(self, desk: Desk) -> None:
+        pool = Pool("authz-http", threads=_THREADS, backlog=_BACKLOG)
+        self._desk = desk
+        self.routes = [
+            Route(each.path, Responder(each, desk, pool), methods=each.methods, name=each.operation)
+            for each in ENDPOINTS
+        ]
+        self._starlette = Starlette(
+            routes=self.routes, exception_handlers={HTTPException: self._no_route}
+        )
+        self._starlette.router.redirect_slashes = (
+            False  # It would repeat a Host that nobody has checked.
+        )
+        # Starlette's layers cost as much as a Check, so a path with no parameter goes round them.
+        self._fixed = {
+            (method, route.path): route.app
+            for route in self.routes
+            for method in route.methods or ()
+            if not route.param_convertors
+        }
 
-    pool = SheddingPool("authz-http", threads=_THREADS, backlog=_BACKLOG)
-    app = Starlette(
-        routes=[endpoint.route(desk, pool) for endpoint in ENDPOINTS],
-        exception_handlers={HTTPException: no_route},
-    )
-    app.router.redirect_slashes = False  # It would repeat a Host that nobody has checked.
-    return app
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._fixed.get((scope["method"], scope["path"]), self._starlette)(
+            scope, receive, send
+        )
+
+    async def _no_route(self, request: Request, error: Any) -> Response:
+        body = {"error": {"code": "UNIMPLEMENTED", "message": "no route has this method and path"}}
+        request_id = given_request_id(request.headers) or next(self._desk.request_ids)
+        return JSONResponse(
+            body, error.status_code, {**(error.headers or {}), REQUEST_ID: request_id}
+        )
 
 
 class HttpDoor:
@@ -50,7 +70,7 @@ class HttpDoor:
         tls = settings.tls
         self._server = uvicorn.Server(
             uvicorn.Config(
-                application(desk),
+                Application(desk),
                 loop="uvloop",
                 http="httptools",
                 ws="none",

@@ -3,29 +3,29 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
-from starlette.routing import Route
+from starlette.datastructures import QueryParams
 
 from authz import AuthzError, Forbidden, InvalidArgument
-from authz.errors import Problem
+from authz.asgi import Receive, Scope, Send, read_body, respond
 from authz.files import parse, parse_json
-from authz.headers import REQUEST_ID, given_request_id, header_map
+from authz.headers import REQUEST_ID, Headers, given_request_id, header_map
 from authz.validation import wrong_type
 from authz.wire import RPCS
 
 from ..addresses import is_loopback
 from ..callers import Caller
 from ..desk import Desk, Fields
-from ..threads import SheddingPool, refuse_if_shed
+from ..threads import Pool, about_to_wait, refuse_if_shed
 
 T = TypeVar("T")
 
 # The largest content, with every character of it escaped.
 _LARGEST_BODY_BYTES = 8 * 1024 * 1024
+_JSON = {"content-type": "application/json"}
 _STATUSES = {
     "INVALID_ARGUMENT": 400,
     "UNAUTHENTICATED": 401,
@@ -46,14 +46,34 @@ class _NotJson(InvalidArgument):
     pass
 
 
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    headers: Headers
+
+
+def json_reply(value: object, status: int = 200) -> Reply:
+    return Reply(status, msgspec.json.encode(value), _JSON)
+
+
+def error_reply(error: AuthzError) -> Reply:
+    body = {"code": error.code, "message": str(error)}
+    if isinstance(error, InvalidArgument) and error.field:
+        body["field"] = error.field
+    special: dict[type, int] = {_TooLarge: 413, _NotJson: 415}
+    return json_reply({"error": body}, special.get(type(error), _STATUSES[error.code]))
+
+
 class Exchange:
     """One request, and the means to answer it."""
 
-    def __init__(self, request: Request, desk: Desk, pool: SheddingPool, operation: str) -> None:
-        self.request, self.desk, self.operation, self._pool = request, desk, operation, pool
-        self.headers = header_map((k.decode("latin-1"), v) for k, v in request.scope["headers"])
+    def __init__(
+        self, scope: Scope, receive: Receive, desk: Desk, pool: Pool, operation: str
+    ) -> None:
+        self.scope, self.desk, self.operation = scope, desk, operation
+        self._receive, self._pool = receive, pool
+        self.headers = header_map([(k.decode("latin-1"), v) for k, v in scope["headers"]])
         self.request_id = given_request_id(self.headers) or next(desk.request_ids)
-        self.headers[REQUEST_ID] = self.request_id
 
     def admit(self) -> Caller:
         return self.desk.gate.admit(self.operation, self.headers)
@@ -63,25 +83,25 @@ class Exchange:
 
         def run() -> T:
             refuse_if_shed()
+            about_to_wait()
             return work()
 
         return await asyncio.wrap_future(self._pool.submit(run))
 
     async def perform(self, caller: Caller, fields: Fields) -> Fields:
         """The route's operation, answered in the shape of its RPC's response."""
+        headers = self.headers | {REQUEST_ID: self.request_id}
         result = await self.blocking(
-            lambda: self.desk.perform(self.operation, fields, caller, self.headers)
+            partial(self.desk.perform, self.operation, fields, caller, headers)
         )
         return RPCS[self.operation].response_fields(result)
 
     async def body(self, limit: int) -> bytes:
         """The body, cut short once it has passed `limit`."""
-        body = bytearray()
-        async for chunk in self.request.stream():
-            body += chunk
-            if len(body) > limit:
-                break
-        return bytes(body)
+        body, whole = await read_body(self._receive, limit)
+        if not whole and len(body) <= limit:
+            raise InvalidArgument.at("body", "ended early")
+        return body
 
     async def fields(self) -> Fields:
         # A page can make a browser post a form anywhere, but not post JSON.
@@ -93,13 +113,13 @@ class Exchange:
             raise _TooLarge.at("body", f"is larger than the limit of {_LARGEST_BODY_BYTES:,} bytes")
         fields = parse(body, parse_json, "the body")
         if not isinstance(fields, dict):
-            raise InvalidArgument([Problem(("body",), str(wrong_type("an object", fields)))])
+            raise InvalidArgument.at("body", str(wrong_type("an object", fields)))
         return fields
 
     def query(self, *, lists: Sequence[str] = ()) -> Fields:
         """The query string. Those named in `lists` may be repeated, or parted by commas."""
         fields: Fields = {}
-        for name, value in self.request.query_params.multi_items():
+        for name, value in QueryParams(self.scope["query_string"]).multi_items():
             if name in lists:
                 fields.setdefault(name, []).extend(filter(None, map(str.strip, value.split(","))))
             elif name in fields:
@@ -114,41 +134,31 @@ class Endpoint(NamedTuple):
     methods: Sequence[str]
     path: str
     operation: str
-    # Admits the caller, and returns a Response or what is to be its JSON.
+    # Admits the caller, and returns a Reply or what is to be its JSON.
     answer: Callable[[Exchange], Awaitable[Any]]
 
-    def route(self, desk: Desk, pool: SheddingPool) -> Route:
-        async def respond(request: Request) -> Response:
-            exchange = Exchange(request, desk, pool, self.operation)
-            try:
-                if desk.gate.file is None:
-                    _require_local_host(exchange.headers.get("host", ""))
-                answer = await self.answer(exchange)
-                response = answer if isinstance(answer, Response) else json_response(answer)
-            except ClientDisconnect:
-                response = Response(status_code=400)
-            except Exception as error:
-                failure = desk.note_failure(error, self.operation, exchange.request_id)
-                response = error_response(failure)
-            response.headers[REQUEST_ID] = exchange.request_id
-            return response
 
-        return Route(self.path, respond, methods=self.methods, name=self.operation)
+class Responder:
+    """An endpoint as an ASGI application."""
+
+    def __init__(self, endpoint: Endpoint, desk: Desk, pool: Pool) -> None:
+        self._endpoint, self._desk, self._pool = endpoint, desk, pool
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        endpoint, desk = self._endpoint, self._desk
+        exchange = Exchange(scope, receive, desk, self._pool, endpoint.operation)
+        try:
+            if desk.gate.file is None:
+                _require_local_host(exchange.headers.get("host", ""))
+            answer = await endpoint.answer(exchange)
+            reply = answer if isinstance(answer, Reply) else json_reply(answer)
+        except Exception as error:
+            reply = error_reply(desk.note_failure(error, endpoint.operation, exchange.request_id))
+        told = {**reply.headers, REQUEST_ID: exchange.request_id}
+        await respond(send, reply.status, told, reply.body)
 
 
 def _require_local_host(host: str) -> None:
     """A page whose own name has been pointed at 127.0.0.1 still sends that name."""
     if not is_loopback(re.sub(r":[0-9]*\Z", "", host)):
         raise Forbidden("without --keys, the Host header must be localhost or a loopback address")
-
-
-def json_response(value: object, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(value), status, media_type="application/json")
-
-
-def error_response(error: AuthzError) -> Response:
-    body = {"code": error.code, "message": str(error)}
-    if isinstance(error, InvalidArgument) and error.field:
-        body["field"] = error.field
-    special: dict[type, int] = {_TooLarge: 413, _NotJson: 415}
-    return json_response({"error": body}, special.get(type(error), _STATUSES[error.code]))

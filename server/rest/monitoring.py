@@ -4,26 +4,25 @@ import asyncio
 from types import SimpleNamespace
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from starlette.responses import Response
 
-from .endpoints import Endpoint, Exchange, json_response
+from .endpoints import Endpoint, Exchange, Reply, json_reply
 
 
 async def _health(_: Exchange) -> dict[str, str]:
     return {"status": "ok"}
 
 
-async def _readiness(exchange: Exchange) -> Response:
+async def _readiness(exchange: Exchange) -> Reply:
     # Not on the doors' threads: a busy server is still a ready one.
     readiness = await asyncio.to_thread(exchange.desk.readiness)
-    return json_response(readiness, 200 if readiness else 503)
+    return json_reply(readiness, 200 if readiness else 503)
 
 
-async def _metrics(exchange: Exchange) -> Response:
+async def _metrics(exchange: Exchange) -> Reply:
     exchange.admit()
     families = exchange.desk.metrics.families(await asyncio.to_thread(exchange.desk.readiness))
     text = generate_latest(SimpleNamespace(collect=lambda: families))
-    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Reply(200, text, {"content-type": CONTENT_TYPE_PLAIN_0_0_4})
 
 
 ENDPOINTS = (

@@ -1,9 +1,10 @@
 """The /v1 routes, which take and return the fields of the RPCs."""
 
 from functools import partial
+from typing import Any
 
 from authz import Forbidden, InvalidArgument
-from authz.headers import KEY, credentials, given_request_id
+from authz.headers import KEY, can_echo, credentials
 
 from ..callers import Caller
 from ..desk import Fields
@@ -17,14 +18,19 @@ async def _post(exchange: Exchange) -> Fields:
     return await exchange.perform(caller, await exchange.fields())
 
 
-async def _check(exchange: Exchange) -> Fields:
+async def _check(exchange: Exchange) -> Any:
     caller, fields = exchange.admit(), await exchange.fields()
     for name in ("broker_id", "role"):
         if fields.get(name, "") is None:  # An unset variable must not skip a stage.
             raise InvalidArgument.at(name, "must not be null; leave it out if there is none")
-    answer = await exchange.perform(caller, fields)
-    exchange.request_id = given_request_id(answer, "request_id") or exchange.request_id
-    return answer
+    desk, headers = exchange.desk, exchange.headers
+    if credentials(headers) or desk.may_wait([fields]):
+        decision = await exchange.blocking(partial(desk.perform, "check", fields, caller, headers))
+    else:  # The hop to another thread would cost more than the decision.
+        decision = desk.perform("check", fields, caller, headers)
+    if can_echo(decision.request_id):
+        exchange.request_id = decision.request_id
+    return decision
 
 
 async def _report(exchange: Exchange) -> Fields:

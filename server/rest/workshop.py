@@ -27,7 +27,7 @@ async def _consent(exchange: Exchange) -> Any:
 
 
 def _with_url(exchange: Exchange, fields: Fields) -> Fields:
-    for name, value in (*exchange.request.path_params.items(), *exchange.query().items()):
+    for name, value in (*exchange.scope.get("path_params", {}).items(), *exchange.query().items()):
         if fields.setdefault(name, value) != value:
             raise InvalidArgument.at(name, "is given twice, with different values")
     return fields

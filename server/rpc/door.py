@@ -13,7 +13,7 @@ from authz import FailedPrecondition
 
 from ..desk import Desk
 from ..settings import Settings
-from ..threads import SheddingPool
+from ..threads import Pool
 from .services import add_services
 from .streams import Streams
 
@@ -45,7 +45,7 @@ class _Health(health.HealthServicer):
 class GrpcDoor:
     def __init__(self, desk: Desk, settings: Settings) -> None:
         self._server = grpc.server(
-            SheddingPool("authz-rpc", threads=_THREADS, backlog=_BACKLOG),
+            Pool("authz-rpc", threads=_THREADS, backlog=_BACKLOG),
             options=[
                 ("grpc.so_reuseport", settings.workers > 1),
                 ("grpc.max_receive_message_length", _LARGEST_MESSAGE_BYTES),

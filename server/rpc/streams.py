@@ -11,7 +11,7 @@ from authz.headers import header_map
 
 from ..callers import Caller
 from ..desk import Desk
-from ..threads import SheddingPool, refuse_if_shed
+from ..threads import Pool, about_to_wait, refuse_if_shed
 from .statuses import abort
 
 Handler = TypeVar("Handler")
@@ -22,7 +22,7 @@ _MOST_STREAMS = 512
 class Streams:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
-        self._pool = SheddingPool("authz-stream", threads=_MOST_STREAMS, backlog=0)
+        self._pool = Pool("authz-stream", threads=_MOST_STREAMS, backlog=0)
         self._open: set[grpc.ServicerContext] = set()
 
     def apart(self, handler: Handler) -> Handler:
@@ -34,6 +34,7 @@ class Streams:
         self._open.add(context)
         try:
             refuse_if_shed()
+            about_to_wait()
             yield self._desk.gate.admit(operation, header_map(context.invocation_metadata()))
         except AuthzError as error:
             abort(context, self._desk.note_failure(error, operation, None))

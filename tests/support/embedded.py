@@ -22,7 +22,7 @@ class Embedded(ExitStack):
         self.address, self.url = str(settings.listen), f"http://{settings.http}"
         self.authority = self.enter_context(Authority(db, **options))
         metrics = Metrics(array("d", [0] * ROW_LENGTH), 0)
-        self.desk = Desk(self.authority, Gate(keys), Journal(), metrics, log_allows=False)
+        self.desk = Desk(self.authority, Gate(keys), Journal(), metrics, settings)
         self.callback(GrpcDoor(self.desk, settings).stop, 0)
         if http:
             self.callback(HttpDoor(self.desk, settings.http, settings).stop, 0)
