@@ -62,7 +62,7 @@ class Authority:
         retention_days = read(_RetentionDays, retention_days, at="retention_days")
         files = Files(tokens, config)
         self._clock = clock
-        self._sequence = count()
+        self._sequence, self._secret = count(), secrets.token_bytes(32)
         self._request_ids = request_ids()
         self._store = open_store(db)
         try:
@@ -242,7 +242,8 @@ class Authority:
         case = stages.Case(request, request.request_id or next(self._request_ids), view, now)
         denial = stages.first_denial(case)
         if case.bearer and not denial:
-            return Claim(case, *case.bearer, new_reservation_id(now, next(self._sequence)))
+            reservation_id = new_reservation_id(now, next(self._sequence), self._secret)
+            return Claim(case, *case.bearer, reservation_id)
         decision = case.denied(denial) if denial else case.allowed()
         if key and not decision.obligations:
             verdicts.keep(key, decision)

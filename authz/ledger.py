@@ -1,7 +1,7 @@
 """What one transaction has read and changed, held in memory until it commits."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from operator import add, sub
 
 from authz.providers.breakers import Circuit
@@ -44,8 +44,8 @@ class Ledger:
         used = self.counters[key].plus(event.spend)
         if estimate := self.events.get(event.reservation_id):
             used = used.minus(estimate.spend)
-            self._total(estimate, undo=True)
-        self._total(event, undo=False)
+            self._total(estimate, sub)
+        self._total(event, add)
         self.counters[key] = self.changed_counters[key] = used
         self.changed_events[event.reservation_id] = event
         self._index(event)
@@ -63,7 +63,7 @@ class Ledger:
         if event.key_hash:
             self.events_by_key[event.tenant, event.key_hash] = event
 
-    def _total(self, event: Event, *, undo: bool) -> None:
+    def _total(self, event: Event, combine: Callable[[int, int], int]) -> None:
         for provider, share in event.shares():
             key = event.tenant, event.day, event.capability, provider, event.broker_id
-            self.added_totals[key] = tuple(map(sub if undo else add, self.added_totals[key], share))
+            self.added_totals[key] = tuple(map(combine, self.added_totals[key], share))

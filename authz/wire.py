@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -49,15 +49,25 @@ class Rpc(NamedTuple):
         return fields
 
     def response(self, result: object) -> Message:
-        if self.operation in _CONSTRUCTIBLE:
-            return self.response_type(**self.response_fields(result))
-        return filled(self.response_type(), self.response_fields(result))
+        fields = self.response_fields(result)
+        if self.operation not in _CONSTRUCTIBLE:
+            return filled(self.response_type(), fields)
+        for each in fields.get("results", (fields,)):
+            if budget := each.get("budget"):
+                budget["resets_at"] = _midnight(budget["resets_at"])
+        return self.response_type(**fields)
 
     def result_in(self, fields: dict[str, Any]) -> object:
         """The inverse of `response_fields`, short of making records."""
         if "next_page_token" in fields:
             return {"items": fields.pop(str(self.result_field)), **fields}
         return fields.get(self.result_field) if self.result_field else fields or None
+
+
+@lru_cache(maxsize=2)
+def _midnight(moment: datetime) -> dict[str, int]:
+    """Protobuf converts a datetime in Python, more slowly than it builds all the rest."""
+    return {"seconds": int(moment.timestamp())}
 
 
 def _rpc(method: MethodDescriptor) -> Rpc:

@@ -10,15 +10,16 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from authz import Unavailable
-
-T = TypeVar("T")
 
 _SLOTS = 4
 _SHEDDING_THREADS = 4
 _STALL_SECONDS = 0.02
+# grpcio wants a future only to count calls, for a limit that we do not set.
+_TAKEN: Future[None] = Future()
+_TAKEN.set_result(None)
 
 
 class _ThisThread(threading.local):
@@ -51,29 +52,29 @@ class Pool(ThreadPoolExecutor):  # in name only: grpcio takes no other kind for 
         super().__init__(_SHEDDING_THREADS, f"{name}-shed", setattr, (_this_thread, "sheds", True))
         self._name, self._unborn, self._room = name, threads, threads + backlog
         self._lock = threading.Lock()
-        self._queue: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
+        self._queue: deque[Callable[[], object]] = deque()
         # A thread is known by the lock that it sleeps on.
         self._asleep: list[threading.Lock] = []
         self._slots: set[threading.Lock] = set()
-        self._watched = False
+        self._waiting = threading.Event()  # for a slot
+        self._start(self._watch)
 
-    def submit(self, work: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
+    def submit(self, work: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
+        """The work must deliver its own result and catch its own errors, as grpcio's does."""
         with self._lock:
             if not self._room:
                 return super().submit(work, *arguments, **keywords)
             self._room -= 1
-            future: Future[T] = Future()
-            self._queue.append((future, partial(work, *arguments, **keywords)))
+            self._queue.append(partial(work, *arguments, **keywords))
             self._fill_slot()
-        return future
+        return _TAKEN
 
     def _fill_slot(self) -> None:
         if not self._queue:
             return
         if len(self._slots) >= _SLOTS:
-            if not self._watched:
-                self._watched = True
-                self._start(self._watch)
+            if not self._waiting.is_set():
+                self._waiting.set()
         elif self._asleep:
             self._slots.add(alarm := self._asleep.pop())  # the last asleep has the warmest cache
             alarm.release()
@@ -101,7 +102,7 @@ class Pool(ThreadPoolExecutor):  # in name only: grpcio takes no other kind for 
                     self._asleep.append(alarm)
             finished = job is not None
             if job:
-                _run(*job)
+                job()
             else:
                 alarm.acquire()
 
@@ -113,22 +114,13 @@ class Pool(ThreadPoolExecutor):  # in name only: grpcio takes no other kind for 
     def _watch(self) -> None:
         """Takes the slots back when the queue stands still, as when clients are slow to send."""
         oldest = None
-        while True:
+        while self._waiting.wait():
             time.sleep(_STALL_SECONDS)
             with self._lock:
                 if not self._queue:
-                    self._watched = False
-                    return
-                if self._queue[0] is oldest:
+                    self._waiting.clear()
+                elif self._queue[0] is oldest:
                     for _ in self._queue:
                         self._slots.clear()
                         self._fill_slot()
-                oldest = self._queue[0]
-
-
-def _run(future: Future[T], work: Callable[[], T]) -> None:
-    if future.set_running_or_notify_cancel():
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
+                oldest = self._queue[0] if self._queue else None

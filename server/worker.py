@@ -1,5 +1,6 @@
 """One serving process: an Authority, and the doors onto it."""
 
+import gc
 import signal
 import threading
 from collections.abc import Callable
@@ -50,9 +51,16 @@ def work(
             running.callback(HttpDoor(desk, settings.http, settings).stop, GRACE_SECONDS)
         grpc_door = GrpcDoor(desk, settings)
         running.callback(grpc_door.stop, GRACE_SECONDS)
+        _spare_the_collector()
         on_serving()
 
         while not stopping.wait(_WATCH_SECONDS):
             if gate.file:
                 gate.file.reload()
             grpc_door.report(bool(authority.readiness()))
+
+
+def _spare_the_collector() -> None:
+    """Calls in flight would set it off all the time, and the policy is large and has no cycles."""
+    gc.freeze()
+    gc.set_threshold(20_000)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
-from secrets import token_hex
+from hashlib import blake2s
 from typing import Annotated, NamedTuple
 
 from msgspec.structs import replace
@@ -116,9 +116,11 @@ def reservation_prefix(moment: float) -> str:
     return f"res_{max(round(moment * 1e6), 0):015x}"
 
 
-def new_reservation_id(now: float, sequence: int) -> str:
-    # Whoever knows an id can refund its call, so the tail cannot be guessed.
-    return f"{reservation_prefix(now)}{sequence % 0x100000:05x}{token_hex(8)}"
+def new_reservation_id(now: float, sequence: int, secret: bytes) -> str:
+    # Whoever knows an id can refund its call, so the tail cannot be guessed. It is derived,
+    # because asking the system for randomness would hand the interpreter to another thread.
+    tail = blake2s(secret + sequence.to_bytes(8), digest_size=8).hexdigest()
+    return f"{reservation_prefix(now)}{sequence % 0x100000:05x}{tail}"
 
 
 def settled(event: Event, report: UsageRequest, providers: Mapping[str, Provider]) -> Event:

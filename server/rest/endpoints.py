@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -81,12 +82,19 @@ class Exchange:
     async def blocking(self, work: Callable[[], T]) -> T:
         """Run what may wait for the store, away from the event loop."""
 
-        def run() -> T:
-            refuse_if_shed()
-            about_to_wait()
-            return work()
+        outcome: Future[T] = Future()
 
-        return await asyncio.wrap_future(self._pool.submit(run))
+        def run() -> None:
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    refuse_if_shed()
+                    about_to_wait()
+                    outcome.set_result(work())
+                except Exception as error:
+                    outcome.set_exception(error)
+
+        self._pool.submit(run)
+        return await asyncio.wrap_future(outcome)
 
     async def perform(self, caller: Caller, fields: Fields) -> Fields:
         """The route's operation, answered in the shape of its RPC's response."""
