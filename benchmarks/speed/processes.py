@@ -58,6 +58,12 @@ def resident_bytes(pid: int) -> int:
     return sum(int(stat[_RESIDENT_PAGES]) for stat in _family(pid)) * os.sysconf("SC_PAGE_SIZE")
 
 
+def peak_bytes(pid: int) -> int:
+    """The most that one process has had resident."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+
 # Fields of /proc/PID/stat, counted from the one after the command's name.
 _USER_TICKS, _SYSTEM_TICKS, _RESIDENT_PAGES = 11, 12, 21
 

@@ -27,7 +27,7 @@ def tables(results: Sequence[Result]) -> list[str]:
     """Those with a target, then the others."""
     targeted = [_row(each) for each in results if each.comparison.target is not None]
     extras = [_row(each) for each in results if each.comparison.target is None]
-    return [_table(rows) for rows in (targeted, extras) if rows]
+    return [table(rows) for rows in (targeted, extras) if rows]
 
 
 def method(results: Sequence[Result], rounds: int, seconds: float) -> str:
@@ -72,7 +72,7 @@ def _shares(result: Result, cores_of: Callable[[Sample], float | None]) -> str:
     return " / ".join(f"{median(side):.0%}" for side in sides if side)
 
 
-def _table(rows: Sequence[Row]) -> str:
+def table(rows: Sequence[Row]) -> str:
     """Padded, so that it reads in a terminal too."""
     widths = {name: max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]}
     headings = {name: name for name in widths}

@@ -30,7 +30,7 @@ ROLES: dict[str, list[str]] = {
     "guest": ["message.post", "room.read"],
 } | {role: definition["caps"] for role, definition in MANIFEST["role_defs"].items()}
 
-_CAPABILITIES = sorted(
+CAPABILITIES = sorted(
     {name for name in chain(*ROLES.values()) if "*" not in name}
     | {*REQUESTED, "room.create", "thread.lock", "message.delete", "deal.sign"}
 )
@@ -62,7 +62,7 @@ def batches() -> list[list[Question]]:
     """Each has one role, because a request to Cerbos has one principal."""
     random, result = Random(0), []
     for role in ROLES:
-        possible = [Question(broker, role, name) for broker in REFUSED for name in _CAPABILITIES]
+        possible = [Question(broker, role, name) for broker in REFUSED for name in CAPABILITIES]
         allowed = [question for question in possible if question.allowed()]
         denied = [question for question in possible if not question.allowed()]
         for _ in range(_BATCHES_PER_ROLE):

@@ -31,7 +31,7 @@ def decision_in(body: bytes) -> list[bool]:
     return [CheckResponse.FromString(body).allowed]
 
 
-def _decisions_in(body: bytes) -> list[bool]:
+def decisions_in(body: bytes) -> list[bool]:
     return [result.allowed for result in BatchCheckResponse.FromString(body).results]
 
 
@@ -39,7 +39,11 @@ def _was_charged(result: CheckResponse) -> bool:
     return result.allowed and bool(result.reservation_id) and not result.replayed
 
 
-def _grpc(
+def charge_in(body: bytes) -> list[bool]:
+    return [_was_charged(CheckResponse.FromString(body))]
+
+
+def grpc_load(
     server: Server,
     method: str,
     calls: list[Call],
@@ -53,7 +57,7 @@ def _grpc(
 @contextmanager
 def check(shape: Shape = MULTIPLEXED) -> Iterator[Run]:
     with deployed() as server:
-        yield _grpc(server, "Check", check_calls(), decision_in, shape)
+        yield grpc_load(server, "Check", check_calls(), decision_in, shape)
 
 
 @contextmanager
@@ -66,7 +70,7 @@ def batch_check() -> Iterator[Run]:
         for batch in batches()
     ]
     with deployed() as server:
-        yield _grpc(server, "BatchCheck", calls, _decisions_in)
+        yield grpc_load(server, "BatchCheck", calls, decisions_in)
 
 
 @contextmanager
@@ -86,7 +90,7 @@ def http_check() -> Iterator[Run]:
 def metered_check(db: str | None = None) -> Iterator[Run]:
     calls = [Call(CheckRequest(**METERED).SerializeToString(), [True])]
     with deployed(db) as server:
-        yield _grpc(server, "Check", calls, lambda b: [_was_charged(CheckResponse.FromString(b))])
+        yield grpc_load(server, "Check", calls, charge_in)
 
 
 @contextmanager
@@ -105,14 +109,14 @@ def metered_batch_check() -> Iterator[Run]:
     request = BatchCheckRequest(checks=[METERED] * BATCH_SIZE)
     calls = [Call(request.SerializeToString(), [True] * BATCH_SIZE)]
     with deployed() as server:
-        yield _grpc(server, "BatchCheck", calls, charges_in)
+        yield grpc_load(server, "BatchCheck", calls, charges_in)
 
 
 @contextmanager
 def unpinned_check(workers: int) -> Iterator[Run]:
     with deployed(workers=workers, cores=ALL_CORES) as server:
         # Workers share connections, not calls, so it takes many to load them evenly.
-        load = _grpc(server, "Check", check_calls(), decision_in, CONNECTION_PER_CALL)
+        load = grpc_load(server, "Check", check_calls(), decision_in, CONNECTION_PER_CALL)
 
         def run(seconds: float) -> Sample:
             with on_cores(ALL_CORES):

@@ -42,12 +42,22 @@ def prepare(folder: Path, db: str | None = None) -> dict[str, str]:
 def deployed(
     db: str | None = None, workers: int = 1, cores: Sequence[int] = SERVER_CORE
 ) -> Iterator[Server]:
-    with scratch() as folder, ExitStack() as running:
-        keys = folder / "keys.json"
-        keys.write_text(json.dumps({"keys": {KEY: {"name": "speed", "role": "enforcer"}}}))
-        server = Server(folder, keys=keys, http=True, workers=workers, **prepare(folder, db))
+    with (
+        scratch() as folder,
+        served(folder, "enforcer", cores, workers=workers, **prepare(folder, db)) as server,
+    ):
+        yield server
+
+
+@contextmanager
+def served(
+    folder: Path, role: str, cores: Sequence[int] = SERVER_CORE, **flags: object
+) -> Iterator[Server]:
+    keys = folder / "keys.json"
+    keys.write_text(json.dumps({"keys": {KEY: {"name": "speed", "role": role}}}))
+    with ExitStack() as running:
         with on_cores(cores):
-            running.enter_context(server)
+            server = running.enter_context(Server(folder, keys=keys, http=True, **flags))
         yield server
 
 

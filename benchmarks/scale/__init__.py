@@ -1,0 +1,1 @@
+"""What size costs: `python -m benchmarks.scale --help`."""
