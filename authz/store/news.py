@@ -29,8 +29,10 @@ def news_since(known: Mark, run: Callable[[str], list[Row]]) -> News:
         f"select {', '.join(POLICY.columns)} from policy "
         f"where revision > {0 if rewound else known.revision:d}"
     )
-    entries = [
-        Entry(kind, name, cluster, document and msgspec.json.decode(document, type=KINDS[kind]))
-        for kind, name, cluster, _, document in found
-    ]
-    return News(entries, latest, rewound)
+    # Each row is let go as it is read, or a large policy would be in memory twice.
+    return News([_entry(*found.pop()) for _ in range(len(found))], latest, rewound)
+
+
+def _entry(kind: str, name: str, cluster: str, revision: int, document: str | None) -> Entry:
+    decoded = None if document is None else msgspec.json.decode(document, type=KINDS[kind])
+    return Entry(kind, name, cluster, decoded)
