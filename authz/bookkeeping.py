@@ -1,5 +1,6 @@
 """One group commit: lock and load what its calls need, let the rules decide, store the result."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from authz.tenants.budgets import day_at
 from authz.tenants.usage import UsageRequest, UsageStatus
 from authz.view import View
 
+log = logging.getLogger("authz")
+
 
 class Report(NamedTuple):
     request: UsageRequest
@@ -25,6 +28,7 @@ def post(transaction: Transaction, items: list[list[Claim] | Report]) -> list[An
     claims = [claim for item in items if isinstance(item, list) for claim in item]
     reports = [item for item in items if isinstance(item, Report)]
     ledger = load(transaction, claims, reports)
+    were_open = ledger.open_circuits()
     outcomes: list[Any] = []
     for item in items:
         try:
@@ -35,6 +39,9 @@ def post(transaction: Transaction, items: list[list[Claim] | Report]) -> list[An
         except AuthzError as error:  # The rules raise before they change anything.
             outcomes.append(error)
     transaction.put_ledger(ledger)
+    for key in were_open ^ ledger.open_circuits():
+        state = "closed" if key in were_open else "opened"
+        log.warning("the circuit for %s through %s has %s", *key, state)
     return outcomes
 
 

@@ -53,6 +53,9 @@ class Ledger:
     def circuit(self, capability: str, provider: str) -> Circuit:
         return self._circuits.get((capability, provider), _CLOSED)
 
+    def open_circuits(self) -> set[CircuitKey]:
+        return {key for key, circuit in self._circuits.items() if circuit.is_open}
+
     def move_circuit(self, capability: str, provider: str, circuit: Circuit) -> None:
         if circuit != self.circuit(capability, provider):
             key = capability, provider

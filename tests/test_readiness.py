@@ -26,7 +26,7 @@ def authority(tmp_path, db, clock, write_tokens):
         yield authority
 
 
-def test_a_provider_fails_cools_down_and_returns_after_one_probe(authority, clock):
+def test_a_provider_fails_cools_down_and_returns_after_one_probe(authority, clock, caplog):
     def check():
         return authority.check(token="t", gateway="acme", capability="search:web")
 
@@ -48,3 +48,6 @@ def test_a_provider_fails_cools_down_and_returns_after_one_probe(authority, cloc
     report(probe, UsageStatus.OK)
     assert check().providers == ("brave", "perplexity")
     assert authority.readiness().degraded_providers == (DISABLED,)
+    assert caplog.messages == [
+        f"the circuit for search:web through brave has {state}" for state in ("opened", "closed")
+    ]
