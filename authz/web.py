@@ -5,16 +5,18 @@ The proxies' doors and the middleware all go by this, so that tenants see one be
 
 import json
 import time
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import NamedTuple
 
 from authz.decision import Decision, Denial, Reason
-from authz.errors import AuthzError, InvalidArgument
+from authz.errors import AuthzError, Forbidden, InvalidArgument, Unauthenticated
 from authz.fields import MAX_CONTENT_BYTES
-from authz.headers import REQUEST_ID, Headers
+from authz.headers import REQUEST_ID, Headers, number_in
 from authz.tenants.budgets import SECONDS_A_DAY
 from authz.tenants.usage import UsageStatus
 
+_LENGTHS = ("content-length", "x-forwarded-content-length")
 _STATUSES = {
     Reason.TOKEN_MISSING: HTTPStatus.UNAUTHORIZED,
     Reason.TOKEN_UNKNOWN: HTTPStatus.UNAUTHORIZED,
@@ -27,6 +29,23 @@ _STATUSES = {
     Reason.UNIT_BUDGET_EXHAUSTED: HTTPStatus.TOO_MANY_REQUESTS,
     Reason.COST_BUDGET_EXHAUSTED: HTTPStatus.TOO_MANY_REQUESTS,
 }
+
+
+def refuse_unset(check: Mapping[str, object]) -> None:
+    """A null is more often a missing header, session or variable than a choice."""
+    for name in ("broker_id", "role", "token"):
+        if check.get(name, "") is None:
+            raise InvalidArgument.at(name, "must not be null, since that would skip its stage")
+
+
+def body_size(headers: Headers, body: bytes) -> int:
+    """As far as is known, when `body` may be only its beginning."""
+    stated = (number_in(headers, name) or 0 for name in _LENGTHS)
+    return max(len(body), *stated)
+
+
+def target_of(headers: Headers, size: int, url: str = "") -> dict[str, object]:
+    return {"url": url, "origin": headers.get("origin"), "request_bytes": size}
 
 
 def body_text(headers: Headers, body: bytes, *, whole: bool = True) -> str | Denial:
@@ -81,8 +100,10 @@ def rejection(cause: Decision | AuthzError, request_id: str) -> Rejection:
             headers["retry-after"] = str(min(max(int(wait) + 1, 1), SECONDS_A_DAY))
     elif isinstance(cause, InvalidArgument):
         reason, message, status = cause.code, str(cause), HTTPStatus.FORBIDDEN
-    else:  # An outage, or the proxy's own key: not the tenant's to mend, or to know of.
-        reason, message = cause.code, "the authority cannot decide now; retry shortly"
-        status = HTTPStatus.SERVICE_UNAVAILABLE
+    else:  # Not the tenant's to mend, or to know more of.
+        reason, status = cause.code, HTTPStatus.SERVICE_UNAVAILABLE
+        message = "the authority cannot decide now; retry shortly"
+        if isinstance(cause, Unauthenticated | Forbidden):
+            message = "this service may not ask the authority; its operator must mend its key"
     body = {"allowed": False, "reason": reason, "message": message, "request_id": request_id}
     return Rejection(int(status), headers, json.dumps(body))

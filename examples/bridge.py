@@ -7,6 +7,7 @@ broker and role from its own session.
 """
 
 import os
+from json import JSONDecodeError
 
 import msgspec
 from starlette.applications import Starlette
@@ -54,8 +55,8 @@ async def search(request: Request) -> Response:
 
 
 def identify(scope: Scope) -> dict[str, str]:
-    role = Headers(scope=scope).get("x-role")
-    return {} if role is None else {"role": role}
+    # Always a role, since a Check without one asks nothing about roles.
+    return {"role": Headers(scope=scope).get("x-role", "guest")}
 
 
 async def refuse(request: Request, error: Exception) -> Response:
@@ -82,5 +83,5 @@ app = Starlette(
             },
         )
     ],
-    exception_handlers={AuthzError: refuse},
+    exception_handlers={AuthzError: refuse, JSONDecodeError: refuse},
 )

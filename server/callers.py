@@ -71,7 +71,6 @@ def parse_keys(data: bytes) -> dict[str, Caller]:
 class Gate:
     def __init__(self, keys: FilePath | None) -> None:
         self.file = None if keys is None else WatchedFile(keys, parse_keys)
-        self._digests: dict[str, str] = {}  # of keys that have worked, which are few
 
     def admit(self, operation: str, headers: Headers) -> Caller:
         caller: Caller | None = _ANYONE
@@ -79,9 +78,7 @@ class Gate:
             if not (key := headers.get(KEY)):
                 raise Unauthenticated(f"this server needs a caller key; send it as {KEY}")
             # Looked up by digest, so the time taken says nothing about any key.
-            digest = self._digests.get(key) or digest_of(key)
-            if caller := self.file.contents.get(digest):
-                self._digests[key] = digest
+            caller = self.file.contents.get(digest_of(key))
         if caller is None:
             raise Unauthenticated(f"the {KEY} is not in the server's keys file")
         if operation not in ROLES[caller.role]:

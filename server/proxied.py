@@ -13,13 +13,17 @@ from authz.fields import CapabilityName, Name, one_of
 from authz.headers import REQUEST_ID, Headers, credentials
 from authz.records import Record
 from authz.validation import read
-from authz.web import body_text
+from authz.web import body_text, target_of
 
 from .callers import Caller
-from .desk import Desk, Fields
+from .desk import Desk
 
 _CHECKED = ("capability", "provider", "broker_id", "role", "cluster")
 _HEADER_SAFE = punctuation.replace("%", "").replace(",", "")
+_DOUBLED_TARGET = Denial(
+    Reason.HOST_NOT_ALLOWED,
+    "the target's header is repeated or has a comma; send it once, with any comma as %2C",
+)
 
 
 class Route(Record):
@@ -63,18 +67,13 @@ def judge(
         content = text
     check |= credentials(asked.headers)
     check |= {"request_id": asked.request_id, "path": asked.path, "content": content}
-    if desk.authority.guards_target(route.capability):
-        check["target"] = _target(route, asked)
+    url = {"request": asked.origin + asked.path, "none": ""}.get(route.target)
+    if url is None or desk.authority.guards_target(route.capability):
+        # Repeats of a header come joined, and the service might fetch the one that was not judged.
+        if url is None and "," in (url := asked.headers.get(route.target.lower(), "")):
+            return desk.deny(_DOUBLED_TARGET, asked.request_id, check, caller), route
+        check["target"] = target_of(asked.headers, asked.size, url)
     return desk.perform("check", check, caller, {}), route
-
-
-def _target(route: Route, asked: ProxiedRequest) -> Fields:
-    urls = {"request": asked.origin + asked.path, "none": ""}
-    return {
-        "url": urls.get(route.target, asked.headers.get(route.target.lower(), "")),
-        "origin": asked.headers.get("origin"),
-        "request_bytes": asked.size,
-    }
 
 
 def upstream_headers(decision: Decision) -> dict[str, str]:

@@ -10,10 +10,13 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from authz import Unavailable
 
+# Each call that waits for a commit holds a thread, so this is also the largest group commit.
+_THREADS = 128
+_BACKLOG = 2048
 _SLOTS = 4
 _SHEDDING_THREADS = 4
 _STALL_SECONDS = 0.02
@@ -59,6 +62,10 @@ class Pool(ThreadPoolExecutor):  # in name only: grpcio takes no other kind for 
         self._waiting = threading.Event()  # for a slot
         self._start(self._watch)
 
+    @classmethod
+    def for_calls(cls, name: str) -> Self:
+        return cls(name, threads=_THREADS, backlog=_BACKLOG)
+
     def submit(self, work: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
         """The work must deliver its own result and catch its own errors, as grpcio's does."""
         with self._lock:
@@ -70,18 +77,25 @@ class Pool(ThreadPoolExecutor):  # in name only: grpcio takes no other kind for 
         return _TAKEN
 
     def _fill_slot(self) -> None:
-        if not self._queue:
-            return
-        if len(self._slots) >= _SLOTS:
-            if not self._waiting.is_set():
-                self._waiting.set()
-        elif self._asleep:
-            self._slots.add(alarm := self._asleep.pop())  # the last asleep has the warmest cache
+        served = not self._queue or (len(self._slots) < _SLOTS and self._wake())
+        if not served and not self._waiting.is_set():
+            self._waiting.set()
+
+    def _wake(self) -> bool:
+        """Gives one more thread a slot, if there is a thread to be had."""
+        if self._asleep:
+            alarm = self._asleep.pop()  # the last asleep has the warmest cache
             alarm.release()
         elif self._unborn:
+            try:
+                self._start(partial(self._serve, alarm := threading.Lock()))
+            except RuntimeError:  # The system has none to spare. Raising would end gRPC's loop.
+                return False
             self._unborn -= 1
-            self._slots.add(alarm := threading.Lock())
-            self._start(partial(self._serve, alarm))
+        else:
+            return False
+        self._slots.add(alarm)
+        return True
 
     def _start(self, run: Callable[[], None]) -> None:
         threading.Thread(target=run, name=self._name, daemon=True).start()
@@ -89,10 +103,12 @@ class Pool(ThreadPoolExecutor):  # in name only: grpcio takes no other kind for 
     def _serve(self, alarm: threading.Lock) -> None:
         _this_thread.give_up_slot = partial(self._give_up_slot, alarm)
         alarm.acquire()
-        finished = 0
+        job = None
         while True:
             with self._lock:
-                self._room += finished
+                if job:
+                    self._room += 1
+                    self._slots.discard(alarm)
                 job = None
                 if self._queue and (alarm in self._slots or len(self._slots) < _SLOTS):
                     self._slots.add(alarm)
@@ -100,7 +116,6 @@ class Pool(ThreadPoolExecutor):  # in name only: grpcio takes no other kind for 
                 else:
                     self._slots.discard(alarm)
                     self._asleep.append(alarm)
-            finished = job is not None
             if job:
                 job()
             else:
@@ -120,7 +135,7 @@ class Pool(ThreadPoolExecutor):  # in name only: grpcio takes no other kind for 
                 if not self._queue:
                     self._waiting.clear()
                 elif self._queue[0] is oldest:
-                    for _ in self._queue:
-                        self._slots.clear()
-                        self._fill_slot()
+                    self._slots.clear()
+                    while len(self._slots) < len(self._queue) and self._wake():
+                        pass
                 oldest = self._queue[0] if self._queue else None

@@ -4,6 +4,7 @@ import gc
 import signal
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from authz import Authority
@@ -45,12 +46,14 @@ def work(
         running.enter_context(authority)
         stop_on_signals(stopping)  # Until now they simply kill, also in a wait for the store.
         desk = Desk(authority, gate, journal, metrics, settings)
+        stops: list[Callable[[float], None]] = []
+        running.callback(_stop_together, stops)
         if settings.http:
             from .rest.door import HttpDoor  # Slow to import, and often not wanted.
 
-            running.callback(HttpDoor(desk, settings.http, settings).stop, GRACE_SECONDS)
+            stops.append(HttpDoor(desk, settings.http, settings).stop)
         grpc_door = GrpcDoor(desk, settings)
-        running.callback(grpc_door.stop, GRACE_SECONDS)
+        stops.append(grpc_door.stop)
         _spare_the_collector()
         on_serving()
 
@@ -58,6 +61,11 @@ def work(
             if gate.file:
                 gate.file.reload()
             grpc_door.report(bool(authority.readiness()))
+
+
+def _stop_together(stops: list[Callable[[float], None]]) -> None:
+    with ThreadPoolExecutor() as stopping:
+        list(stopping.map(lambda stop: stop(GRACE_SECONDS), stops))
 
 
 def _spare_the_collector() -> None:

@@ -98,7 +98,11 @@ def outcome_of_rpc(connection, method):
 
 def outcome_of_route(http, method, path):
     reply = http.request(method, path.format(broker_id="b"), json={})
-    code = reply.json().get("error", {}).get("code") if reply.is_error and reply.content else None
+    body = reply.json() if reply.is_error and reply.content else {}
+    if path == "/v1/forward-auth" and reply.status_code == 503:  # The tenant is not at fault.
+        assert "x-authz-key" not in reply.text
+        return body["reason"]
+    code = body.get("error", {}).get("code")
     if reply.status_code == 401 or code == "PERMISSION_DENIED":
         return code
     assert reply.status_code < 500

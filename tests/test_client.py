@@ -117,7 +117,10 @@ def test_a_reason_from_a_later_version_is_still_a_denial():
     assert (bool(decision), decision.reason) == (False, Reason.UNSPECIFIED)
 
 
-def test_issuing_a_token_is_never_retried():
+@pytest.mark.parametrize(
+    ("operation", "fields"), [("issue_token", {"tenant": "a"}), ("unregister", {"broker_id": "b"})]
+)
+def test_what_is_not_safe_to_repeat_is_never_retried(operation, fields):
     calls = []
 
     def refuse(method, _, context):
@@ -125,8 +128,14 @@ def test_issuing_a_token_is_never_retried():
         context.abort(grpc.StatusCode.UNAVAILABLE, "")
 
     with standing_in(refuse) as address, Client(address) as client, pytest.raises(Unavailable):
-        client.issue_token(tenant="acme")
+        getattr(client, operation)(**fields)
     assert len(calls) == 1
+
+
+def test_a_report_through_a_closed_client_is_logged_and_not_raised(client, caplog):
+    with client.spend(**SEARCH):
+        client.close()
+    assert "stays charged at its estimate" in caplog.text
 
 
 def test_key_errors_have_classes_of_their_own(db, keys):

@@ -1,3 +1,6 @@
+from contextlib import suppress
+
+import httpx
 import pytest
 
 from tests.support.embedded import Embedded
@@ -65,6 +68,7 @@ def test_check_takes_a_tenants_headers_and_answers_under_one_id(http):
         (b'{"capability": "a:b", "cost_usd": NaN}', 400, "cost_usd: must be a number, not NaN"),
         (b'{"capability": "a", "brokerId": "b"}', 400, 'did you mean "broker_id"'),
         (b'{"capability": "a", "broker_id": "b", "role": null}', 400, "role: must not be null"),
+        (b'{"capability": "a", "broker_id": "b", "token": null}', 400, "token: must not be null"),
         (b'{"capability": ["a"], "self": 1}', 400, "capability: must be text"),
         (b" " * (8 * 1024 * 1024 + 1), 413, "limit of 8,388,608 bytes"),
     ],
@@ -74,6 +78,42 @@ def test_a_malformed_body_is_named(http, body, status, cause):
     reply = http.post("/v1/check", content=body, headers=JSON)
     assert reply.status_code == status
     assert cause in reply.json()["error"]["message"]
+
+
+def test_a_token_pasted_into_the_query_is_not_repeated(http):
+    reply = http.get("/v1/limits/status?brgw_demo")
+    assert (reply.status_code, "brgw_demo" in reply.text) == (400, False)
+
+
+def test_headers_past_the_limit_are_refused_and_bodies_do_not_count_toward_it(http):
+    for _ in range(12):
+        assert http.get("/healthz", headers={"x-large": "a" * 60_000}).is_success
+    assert http.post("/v1/check", json={"capability": "a", "content": "a" * 2**20}).is_success
+    with suppress(httpx.TransportError):  # It may hang up before all is sent.
+        reply = http.get("/healthz", headers={"x-large": "a" * 2**20})
+        assert reply.status_code == 400
+
+
+def test_forward_auth_judges_every_target_that_a_route_names(tmp_path, db, write_tokens):
+    config = tmp_path / "authz.toml"
+    config.write_text('[services.s]\nhosts = ["example.com"]\nmax_request_bytes = 2_000_000')
+    tokens = write_tokens(brgw_demo={"slug": "acme", "scopes": ["http:s", "a:b"]})
+
+    def reason(*urls, capability="http:s", body=b""):
+        route = {"capability": capability, "target": "x-url", "body": "ignore"}
+        headers = [*ACME.items(), *(("x-url", url) for url in urls)]
+        reply = http.post("/v1/forward-auth", params=route, headers=headers, content=body)
+        return reply.content and reply.json()["reason"]
+
+    with (
+        Embedded(db, http=True, config=config, tokens=tokens) as server,
+        http_client(server.url) as http,
+    ):
+        listed = "https://example.com/a%2Cb"
+        assert not reason(listed)
+        assert reason(listed, "https://example.org/") == "REASON_HOST_NOT_ALLOWED"
+        assert reason(listed, capability="a:b") == "REASON_SERVICE_UNKNOWN"
+        assert reason(listed, body=b"a" * 2_000_001) == "REASON_REQUEST_TOO_LARGE"
 
 
 def test_a_web_page_cannot_drive_an_open_server(server, http):

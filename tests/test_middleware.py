@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from authz import InvalidArgument
+from authz import InvalidArgument, UsageStatus
 from authz.client import PUBLIC, AsyncClient, AuthzMiddleware
 from tests.support.embedded import Embedded
 from tests.support.programs import EXAMPLES, eventually, free_port, is_listening
@@ -16,7 +16,10 @@ ACME = {"authorization": "Bearer brgw_demo", "x-blackrack-gateway": "acme"}
 ROUTES = {
     "GET /open": PUBLIC,
     "GET /brokers/{broker_id}/rooms": "rooms.read",
+    "GET /nested/{broker_id:path}/go": "search:web",
+    "GET /notes/{id:int}": PUBLIC,
     "GET /theme": "theme",
+    "POST /scrape": "scrape:web",
     "POST /speak": "tts:speak",
     "* /audio/{name:path}": "audio:transcribe",
 }
@@ -24,20 +27,23 @@ ROUTES = {
 
 @pytest.fixture
 def server(db):
-    with Embedded(db, tokens=EXAMPLES / "tokens.json") as server:
+    with Embedded(db, tokens=EXAMPLES / "tokens.json", config=EXAMPLES / "authz.toml") as server:
         server.authority.register(broker_id="b", manifest={})
         yield server
 
 
-def through(server, request, chunks=(b"",), kind="http", **options):
+def through(server, request, chunks=(b"",), kind="http", headers=ACME, **options):
     """The status of a request, and its reason or else the body that the application read."""
-    sent, (method, path) = [], request.split()
+    sent, (method, path) = [], request.split(" ")
     unread = [{"type": "http.request", "body": chunk, "more_body": True} for chunk in chunks]
     unread[-1]["more_body"] = False
+    if chunks[-1] is None:
+        unread[-1] = {"type": "http.disconnect"}
 
     async def echo(scope, receive, send):
+        body = (await receive())["body"]
         await send({"type": "http.response.start", "status": 200})
-        await send({"type": "http.response.body", "body": (await receive())["body"]})
+        await send({"type": "http.response.body", "body": body})
 
     async def receive():
         return unread.pop(0)
@@ -46,11 +52,11 @@ def through(server, request, chunks=(b"",), kind="http", **options):
         sent.append(message)
 
     async def run():
-        headers = [(name.encode(), value.encode()) for name, value in ACME.items()]
+        pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
         scope = {"type": kind, "method": method, "path": path, "query_string": b""}
         async with AsyncClient(server.address, timeout=2) as client:
             guarded = AuthzMiddleware(echo, client=client, routes=ROUTES, **options)
-            await guarded(scope | {"headers": headers}, receive, send)
+            await guarded(scope | {"headers": pairs}, receive, send)
 
     asyncio.run(run())
     if kind == "websocket":
@@ -69,6 +75,10 @@ def through(server, request, chunks=(b"",), kind="http", **options):
         ("POST /open", (403, "ROUTE_UNMAPPED")),
         ("GET /open/", (403, "ROUTE_UNMAPPED")),
         ("GET /brokers/b/x/rooms", (403, "ROUTE_UNMAPPED")),
+        ("GET /notes/12", (200, b"")),
+        ("GET /notes/secret", (403, "ROUTE_UNMAPPED")),
+        ("PUT /audio/a\n", (403, "ROUTE_UNMAPPED")),
+        ("GET /nested//go", (403, "INVALID_ARGUMENT")),
         ("PUT /audio/a/4111111111111111", (403, "PAYMENT_DATA")),
     ],
 )
@@ -91,6 +101,29 @@ def test_an_identity_that_is_missing_or_at_odds_with_the_path_is_denied(server, 
     assert outcome == (403, "INVALID_ARGUMENT")
 
 
+def test_a_guarded_target_gets_the_requests_origin(server):
+    def scrape(origin):
+        facts = {"target": {"url": "https://example.com/"}}
+        headers = ACME | {"origin": origin}
+        return through(server, "POST /scrape", headers=headers, identify=lambda _: facts)
+
+    assert scrape("https://app.example.com") == (200, b"")
+    assert scrape("https://example.org") == (403, "ORIGIN_NOT_ALLOWED")
+
+
+def test_a_tenant_that_hangs_up_is_not_the_providers_failure(server):
+    with pytest.raises(KeyError):
+        through(server, "POST /speak", [None], ignore_bodies=["POST /speak"])
+    (event,) = server.authority.list_usage_events()
+    assert (event.reported, event.status) == (True, UsageStatus.UNSPECIFIED)
+
+
+def test_what_is_refused_with_no_check_is_in_the_bridges_log(server, caplog):
+    through(server, "GET /nowhere", headers={"x-blackrack-request-id": "mine"})
+    assert "request mine was refused with no Check" in caplog.text
+    assert "add it to the middleware" in caplog.text
+
+
 def test_an_unmapped_websocket_is_closed(server):
     assert through(server, "GET /ws", kind="websocket")[0]["type"] == "websocket.close"
 
@@ -102,7 +135,7 @@ def test_with_the_authority_away_only_public_routes_work(server):
 
 
 @pytest.mark.parametrize(
-    "routes", [{"/rooms": "theme"}, {"GET /{id:int}": "theme"}, {"GET /": None}]
+    "routes", [{"/rooms": "theme"}, {"GET /{id:real}": "theme"}, {"GET /": None}]
 )
 def test_a_malformed_route_is_refused_at_start(routes):
     with pytest.raises(InvalidArgument):
@@ -122,7 +155,7 @@ def test_the_example_bridge_installs_takes_consent_and_guards(server):
     process = subprocess.Popen(command, env=os.environ | {"AUTHZ_SERVER": server.address})
     try:
         eventually(lambda: is_listening(port))
-        with http_client(f"http://127.0.0.1:{port}/brokers") as http:
+        with http_client(f"http://127.0.0.1:{port}/brokers", headers={"x-role": "owner"}) as http:
             wanted = ["rooms.write", "search:web"]
             prompt = http.put("/hello", json={"capabilities": wanted}).json()
             assert http.post("/hello/rooms", json={}).json()["reason"] == "REASON_CONSENT_REQUIRED"
@@ -133,9 +166,10 @@ def test_the_example_bridge_installs_takes_consent_and_guards(server):
             }
             assert http.post("/hello/consent", json=answer).is_success
             assert http.post("/hello/rooms", json={}).status_code == 201
-            assert (
-                http.post("/hello/rooms", json={}, headers={"x-role": "guest"}).status_code == 403
-            )
+            assert http.post("/hello/rooms", content=b"{").status_code == 400
+            del http.headers["x-role"]
+            assert http.post("/hello/rooms", json={}).status_code == 403
+            http.headers["x-role"] = "owner"
             assert http.get("/hello/search?q=a+b").status_code == 401
             assert http.get("/hello/search?q=a+b", headers=ACME).json()["tenant"] == "acme"
         eventually(lambda: [event.units for event in server.authority.list_usage_events()] == [2])

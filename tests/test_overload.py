@@ -8,15 +8,15 @@ import pytest
 from authz import Unavailable
 from authz.store import grouping
 from authz.v1.check_pb2 import CheckRequest
-from authz_server.rpc import door
+from authz_server import threads
 from tests.support.doors import Connection
 from tests.support.embedded import Embedded
 from tests.support.programs import eventually
 
 
 def test_calls_past_the_backlog_are_shed_as_unavailable_and_the_rest_are_served(db, monkeypatch):
-    monkeypatch.setattr(door, "_THREADS", 2)
-    monkeypatch.setattr(door, "_BACKLOG", 3)
+    monkeypatch.setattr(threads, "_THREADS", 2)
+    monkeypatch.setattr(threads, "_BACKLOG", 3)
     release = threading.Event()
     with Embedded(db) as server, closing(Connection(server.address)) as connection:
         perform = server.desk.perform
@@ -26,6 +26,31 @@ def test_calls_past_the_backlog_are_shed_as_unavailable_and_the_rest_are_served(
         release.set()
         assert Counter(call.code().name for call in calls) == {"UNAVAILABLE": 45, "OK": 5}
         assert connection.call("check", capability="a")["reason"] == "REASON_TOKEN_MISSING"
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        "/authz.v1.AuthzService/Check",
+        "/envoy.service.auth.v3.Authorization/Check",
+        "/grpc.health.v1.Health/Check",
+    ],
+)
+def test_a_strangers_unfinished_calls_hold_up_no_check(db, keys, monkeypatch, method):
+    monkeypatch.setattr(threads, "_THREADS", 2)
+    release = threading.Event()
+    with (
+        Embedded(db, keys=keys) as server,
+        closing(Connection(server.address, [("x-authz-key", "key-enforcer")])) as connection,
+    ):
+        send = connection.channel.stream_unary(method)
+        unfinished = [send.future(iter(release.wait, True)) for _ in range(8)]
+        try:
+            assert connection.call("check", capability="a")["reason"] == "REASON_TOKEN_MISSING"
+        finally:
+            release.set()
+            for call in unfinished:
+                call.exception(30)
 
 
 def test_the_queue_for_the_store_is_bounded_and_abandoned_work_is_not_done(monkeypatch):

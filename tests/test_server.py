@@ -165,3 +165,11 @@ def test_a_port_of_zero_is_chosen_and_announced(tmp_path):
         port = int(server.logged("info")[-1]["message"].rpartition(":")[2])
         socket.create_connection(("127.0.0.1", port)).close()
         assert "the server is open" in server.logged("warning")[0]["message"]
+
+
+def test_a_watch_of_an_unknown_service_says_so(tmp_path):
+    with Server(tmp_path) as server, closing(Connection(server.address)) as connection:
+        watch = health_pb2_grpc.HealthStub(connection.channel).Watch
+        replies = [next(watch(health_pb2.HealthCheckRequest(service=s))) for s in ("", "other")]
+    names = [reply.ServingStatus.Name(reply.status) for reply in replies]
+    assert names == ["SERVING", "SERVICE_UNKNOWN"]

@@ -22,6 +22,19 @@ def test_calls_that_wait_for_the_store_make_room_for_others(monkeypatch):
     assert all_run_at_once(Pool("test", threads=16, backlog=0), 16, first=about_to_wait)
 
 
+def test_a_thread_that_cannot_be_started_is_tried_again():
+    pool, refusals = Pool("test", threads=1, backlog=0), iter([True, True])
+    start = pool._start
+
+    def start_unless_refused(run):
+        if next(refusals, False):
+            raise RuntimeError("can't start new thread")
+        start(run)
+
+    pool._start = start_unless_refused
+    assert all_run_at_once(pool, 1)
+
+
 def test_calls_that_stall_unannounced_do_not_hold_up_the_rest():
     pool = Pool("test", threads=16, backlog=16)
     assert all_run_at_once(pool, 16)

@@ -19,6 +19,8 @@ from authz.wire import Rpc, fields_of, filled
 
 _MOST_TRIES = 6
 _FIRST_PAUSE_SECONDS = 0.025
+# A repeat would make a second token, or find no broker.
+_SENT_ONCE = ("issue_token", "unregister")
 # What an outage, an overload or a broken connection can look like. A budget is never among them.
 _PASSING = {"UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "RESOURCE_EXHAUSTED"}
 _PATH_STEP = re.compile(r'\[(\d+)\]|"((?:\\.|[^"])*)"|([^.\[]+)')
@@ -35,8 +37,7 @@ class Exchange:
 
     def tries(self) -> Iterator[tuple[float, float]]:
         """For each try, how long to pause before it and how long to give it."""
-        # Every other call is safe to repeat. This one would make a second token.
-        most = 1 if self.rpc.operation == "issue_token" else _MOST_TRIES
+        most = 1 if self.rpc.operation in _SENT_ONCE else _MOST_TRIES
         for number in range(most):
             pause = number and _FIRST_PAUSE_SECONDS * 2 ** (number - 1) * random.uniform(1, 2)
             left = self._deadline - time.monotonic() - pause

@@ -1,26 +1,51 @@
 """ASGI middleware that holds a bridge's routes to manifests, consent, roles and budgets."""
 
+import logging
+import re
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AsyncExitStack
 from enum import Enum
 from inspect import isawaitable
 from typing import Any, Final
 
+from msgspec import to_builtins
+
 from authz.asgi import Application, Message, Receive, Scope, Send, read_body, respond
 from authz.client.clients import AsyncClient
 from authz.client.routes import compile_route
 from authz.client.spending import Call
-from authz.decision import Denial, Denied, Reason
+from authz.decision import Decision, Denial, Denied, Reason, Target
 from authz.errors import AuthzError, InvalidArgument
 from authz.fields import MAX_CONTENT_BYTES, CapabilityName, is_metered
-from authz.headers import REQUEST_ID, credentials, given_request_id, header_map, request_ids
+from authz.guards.targets import PREFIXES
+from authz.headers import (
+    REQUEST_ID,
+    Headers,
+    credentials,
+    given_request_id,
+    header_map,
+    request_ids,
+)
+from authz.tenants.usage import UsageStatus
 from authz.validation import read
-from authz.web import Rejection, body_text, rejection, usage_status
+from authz.web import (
+    Rejection,
+    body_size,
+    body_text,
+    refuse_unset,
+    rejection,
+    target_of,
+    usage_status,
+)
 
 Facts = Mapping[str, Any]
 
 _UNMAPPED = Denial(Reason.ROUTE_UNMAPPED, "the route has no capability; add it to the middleware")
+_DECIDED_HERE = (Reason.ROUTE_UNMAPPED, Reason.BODY_UNREADABLE)
+_CONTROL = re.compile(r"[\0-\x1f]")
 _POLICY_VIOLATION = 1008
+
+log = logging.getLogger("authz")
 
 
 class Access(Enum):
@@ -70,7 +95,7 @@ class AuthzMiddleware:
             try:
                 if capability is None:
                     raise Denied(_UNMAPPED.as_decision(request_id))
-                check = await self._facts(scope, parameters)
+                check, body = await self._facts(scope, parameters), b""
                 if is_metered(capability) or "broker_id" not in check:
                     check = credentials(headers) | check
                 if is_metered(capability):
@@ -81,19 +106,24 @@ class AuthzMiddleware:
                         check["content"] = text = body_text(headers, body, whole=whole)
                         if isinstance(text, Denial):
                             raise Denied(text.as_decision(request_id))
+                if "target" in check or capability.startswith(PREFIXES):
+                    check["target"] = _target(check.get("target"), headers, body)
                 check |= {"capability": capability, "request_id": request_id}
                 call = await spending.enter_async_context(self._client.spend(**check))
             except AuthzError as error:
                 cause = error.decision if isinstance(error, Denied) else error
+                if not isinstance(cause, Decision) or cause.reason in _DECIDED_HERE:
+                    log.warning("request %s was refused with no Check: %s", request_id, error)
                 return await _reject(scope, send, rejection(cause, request_id))
             scope.setdefault("state", {})["authz"] = call
-            return await self._app(scope, receive, _observed(send, call))
+            return await self._app(scope, _watched(receive, call), _observed(send, call))
 
     def _route_of(self, scope: Scope) -> tuple[str | Access | None, dict[str, str], bool]:
         path, root = scope["path"], scope.get("root_path", "")
         if path.startswith(f"{root}/"):
             path = path.removeprefix(root)
-        for pattern, capability, scans_body in self._routes:
+        # Frameworks differ on these: to some, "/a\n" is the route "/a".
+        for pattern, capability, scans_body in () if _CONTROL.search(path) else self._routes:
             if found := pattern.fullmatch(f"{scope.get('method', 'GET')} {path}"):
                 return capability, found.groupdict(), scans_body
         return None, {}, False
@@ -101,12 +131,16 @@ class AuthzMiddleware:
     async def _facts(self, scope: Scope, parameters: dict[str, str]) -> dict[str, Any]:
         given = self._identify(scope)
         facts = dict(await given if isawaitable(given) else given)
-        for name in ("broker_id", "role"):
-            if facts.get(name, "") is None:  # A missing header or session must not skip a stage.
-                raise InvalidArgument.at(name, "is not known for this request")
+        refuse_unset(facts)
         if (in_path := parameters.get("broker_id")) not in (None, facts.get("broker_id", in_path)):
             raise InvalidArgument.at("broker_id", "in the path is not the one that is calling")
-        return facts | ({"broker_id": in_path} if in_path else {})
+        return facts | ({} if in_path is None else {"broker_id": in_path})
+
+
+def _target(given: object, headers: Headers, body: bytes) -> object:
+    """What `identify` gave, with the request's origin and size where it left those out."""
+    stated = to_builtins(read(Target, {} if given is None else given, at="target"))
+    return target_of(headers, body_size(headers, body)) | stated
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:
@@ -116,6 +150,16 @@ def _replaying(body: bytes, receive: Receive) -> Receive:
         return unread.pop() if unread else await receive()
 
     return replay
+
+
+def _watched(receive: Receive, call: Call) -> Receive:
+    async def watch() -> Message:
+        message = await receive()
+        if message["type"] == "http.disconnect":  # What follows says nothing of the provider.
+            call.status = call.status or UsageStatus.UNSPECIFIED
+        return message
+
+    return watch
 
 
 def _observed(send: Send, call: Call) -> Send:

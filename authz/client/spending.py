@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import Any
 
 from authz.decision import Decision
-from authz.errors import AuthzError, InvalidArgument
+from authz.errors import InvalidArgument
 from authz.tenants.usage import Attempt, UsageStatus
 
 log = logging.getLogger("authz")
@@ -66,5 +66,5 @@ def reporting(call: Call, error: BaseException | None) -> Iterator[dict[str, Any
             "reservation_id": decision.reservation_id,
             "earlier_attempts": call._earlier_attempts,
         }
-    except AuthzError as failure:
+    except Exception as failure:
         log.warning("request %s stays charged at its estimate: %s", decision.request_id, failure)

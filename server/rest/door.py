@@ -21,18 +21,17 @@ from ..settings import Settings
 from ..threads import Pool
 from . import forward_auth, monitoring, v1, workshop
 from .endpoints import Responder
+from .protocol import BoundedProtocol
 
 ENDPOINTS = (*v1.ENDPOINTS, *forward_auth.ENDPOINTS, *workshop.ENDPOINTS, *monitoring.ENDPOINTS)
 
-_THREADS = 128
-_BACKLOG = 2048
 # Longer than nginx keeps an idle connection, so that it is the one to close.
 _KEEP_ALIVE_SECONDS = 75
 
 
 class Application:
     def __init__(self, desk: Desk) -> None:
-        pool = Pool("authz-http", threads=_THREADS, backlog=_BACKLOG)
+        pool = Pool.for_calls("authz-http")
         self._desk = desk
         self.routes = [
             Route(each.path, Responder(each, desk, pool), methods=each.methods, name=each.operation)
@@ -41,9 +40,8 @@ class Application:
         self._starlette = Starlette(
             routes=self.routes, exception_handlers={HTTPException: self._no_route}
         )
-        self._starlette.router.redirect_slashes = (
-            False  # It would repeat a Host that nobody has checked.
-        )
+        # A redirect would repeat a Host that nobody has checked.
+        self._starlette.router.redirect_slashes = False
         # Starlette's layers cost as much as a Check, so a path with no parameter goes round them.
         self._fixed = {
             (method, route.path): route.app
@@ -72,7 +70,7 @@ class HttpDoor:
             uvicorn.Config(
                 Application(desk),
                 loop="uvloop",
-                http="httptools",
+                http=BoundedProtocol,
                 ws="none",
                 lifespan="off",
                 log_config=None,

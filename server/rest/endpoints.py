@@ -127,7 +127,10 @@ class Exchange:
     def query(self, *, lists: Sequence[str] = ()) -> Fields:
         """The query string. Those named in `lists` may be repeated, or parted by commas."""
         fields: Fields = {}
-        for name, value in QueryParams(self.scope["query_string"]).multi_items():
+        query = self.scope["query_string"]
+        if any(part and b"=" not in part for part in query.split(b"&")):  # It may be a token.
+            raise InvalidArgument.at("query", "has a part that is not NAME=VALUE")
+        for name, value in QueryParams(query).multi_items():
             if name in lists:
                 fields.setdefault(name, []).extend(filter(None, map(str.strip, value.split(","))))
             elif name in fields:

@@ -3,8 +3,9 @@
 from functools import partial
 from typing import Any
 
-from authz import Forbidden, InvalidArgument
+from authz import Forbidden
 from authz.headers import KEY, can_echo, credentials
+from authz.web import refuse_unset
 
 from ..callers import Caller
 from ..desk import Fields
@@ -20,9 +21,7 @@ async def _post(exchange: Exchange) -> Fields:
 
 async def _check(exchange: Exchange) -> Any:
     caller, fields = exchange.admit(), await exchange.fields()
-    for name in ("broker_id", "role"):
-        if fields.get(name, "") is None:  # An unset variable must not skip a stage.
-            raise InvalidArgument.at(name, "must not be null; leave it out if there is none")
+    refuse_unset(fields)
     desk, headers = exchange.desk, exchange.headers
     if credentials(headers) or desk.may_wait([fields]):
         decision = await exchange.blocking(partial(desk.perform, "check", fields, caller, headers))

@@ -17,9 +17,7 @@ from ..threads import Pool
 from .services import add_services
 from .streams import Streams
 
-# Each call that waits for a commit holds a thread, so this is also the largest group commit.
-_THREADS = 128
-_BACKLOG = 2048
+_HEALTH_THREADS = 16
 # gRPC's own queue, before ours. What overflows it is CANCELLED, so it is long enough for a burst.
 _MOST_UNREAD_CALLS = 20_000
 _LARGEST_MESSAGE_BYTES = 16 * 1024 * 1024
@@ -28,13 +26,17 @@ _CONNECTION_AGE_SECONDS = 30
 
 
 class _Health(health.HealthServicer):
-    """grpcio's servicer lacks List, and would log a traceback for whoever called it."""
-
     def __init__(self, names: list[str]) -> None:
         super().__init__()
         self.names = names
 
+    def Watch(self, request: Any, *rest: Any) -> Any:
+        if request.service not in self.names:  # grpcio would remember each such name for good.
+            request.service = "unknown"
+        return super().Watch(request, *rest)
+
     def List(self, request: object, context: grpc.ServicerContext) -> Any:
+        """grpcio lacks it, and would log a traceback for whoever called it."""
         messages: Any = health_pb2
         asked = {name: messages.HealthCheckRequest(service=name) for name in self.names}
         return messages.HealthListResponse(
@@ -45,7 +47,7 @@ class _Health(health.HealthServicer):
 class GrpcDoor:
     def __init__(self, desk: Desk, settings: Settings) -> None:
         self._server = grpc.server(
-            Pool("authz-rpc", threads=_THREADS, backlog=_BACKLOG),
+            Pool("authz-health", threads=_HEALTH_THREADS, backlog=0),  # All else names its pool.
             options=[
                 ("grpc.so_reuseport", settings.workers > 1),
                 ("grpc.max_receive_message_length", _LARGEST_MESSAGE_BYTES),
@@ -54,12 +56,12 @@ class GrpcDoor:
                 ("grpc.max_connection_age_ms", _CONNECTION_AGE_SECONDS * 1000),
             ],
         )
-        self._streams = Streams(desk)
-        self._names = add_services(self._server, desk)
+        self._streams, calls = Streams(desk), Pool.for_calls("authz-rpc")
+        self._names = add_services(self._server, desk, calls)
         if find_spec("envoy") and find_spec("xds"):
             from .envoy import add_envoy_services
 
-            self._names += add_envoy_services(self._server, desk, self._streams)
+            self._names += add_envoy_services(self._server, desk, calls, self._streams)
         self._health = _Health(["", *self._names])
         self._ready: bool | None = None
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)

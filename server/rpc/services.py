@@ -12,32 +12,33 @@ from authz.headers import REQUEST_ID, given_request_id, header_map
 from authz.wire import RPCS, SERVICES, Rpc, fields_of
 
 from ..desk import Desk
-from ..threads import refuse_if_shed
+from ..threads import Pool, refuse_if_shed
 from .statuses import abort
+from .unary import Messages, request_in, unary_handler
 
 
-def add_services(server: grpc.Server, desk: Desk) -> list[str]:
+def add_services(server: grpc.Server, desk: Desk, pool: Pool) -> list[str]:
     names = [service.full_name for service in SERVICES]
     for name in names:
-        handlers = {rpc.name: _handler(rpc, desk) for rpc in RPCS.values() if rpc.service == name}
-        server.add_registered_method_handlers(name, handlers)
+        rpcs = (rpc for rpc in RPCS.values() if rpc.service == name)
+        server.add_registered_method_handlers(name, {r.name: _handler(r, desk, pool) for r in rpcs})
     return names
 
 
-def _handler(rpc: Rpc, desk: Desk) -> "grpc.RpcMethodHandler[bytes, bytes]":
-    def handle(payload: bytes, context: grpc.ServicerContext) -> bytes:
+def _handler(rpc: Rpc, desk: Desk, pool: Pool) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    def handle(messages: Messages, context: grpc.ServicerContext) -> bytes:
         headers = header_map(context.invocation_metadata())
         if request_id := given_request_id(headers):
             context.set_trailing_metadata(((REQUEST_ID, request_id),))
         try:
             refuse_if_shed()
             caller = desk.gate.admit(rpc.operation, headers)
-            result = desk.perform(rpc.operation, _parse(rpc, payload), caller, headers)
+            result = desk.perform(rpc.operation, _parse(rpc, request_in(messages)), caller, headers)
             return rpc.response(result).SerializeToString()
         except Exception as error:
             abort(context, desk.note_failure(error, rpc.operation, request_id))
 
-    return grpc.unary_unary_rpc_method_handler(handle)
+    return unary_handler(handle, pool)
 
 
 def _parse(rpc: Rpc, payload: bytes) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import grpc
 from envoy.config.core.v3.base_pb2 import HeaderValueOption
-from envoy.service.auth.v3.external_auth_pb2 import CheckResponse
+from envoy.service.auth.v3.external_auth_pb2 import CheckRequest, CheckResponse
 from google.rpc import code_pb2
 
 from authz import AuthzError, Decision
@@ -20,13 +20,13 @@ from authz.headers import (
     Headers,
     given_request_id,
     header_map,
-    number_in,
 )
-from authz.web import rejection
+from authz.web import body_size, rejection
 
 from ...desk import Desk
 from ...proxied import ProxiedRequest, Route, judge, upstream_headers
 from ...threads import refuse_if_shed
+from ..unary import Messages, request_in
 
 
 class EnvoyRoute(Route):
@@ -34,22 +34,22 @@ class EnvoyRoute(Route):
     settle: Annotated[str, one_of("access_log", "application")] = "access_log"
 
 
-class Authorization:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
-
-    def Check(self, request: Any, context: grpc.ServicerContext) -> Any:
-        desk, attributes = self._desk, request.attributes
-        asked = _proxied(attributes.request.http, next(desk.request_ids))
-        try:
-            refuse_if_shed()
-            caller = desk.gate.admit("check", header_map(context.invocation_metadata()))
-            decision, route = judge(desk, caller, EnvoyRoute, attributes.context_extensions, asked)
-            if decision and isinstance(route, EnvoyRoute):
-                return _allow(decision, route, asked.headers)
-            return _deny(decision, asked.request_id)
-        except Exception as error:
-            return _deny(desk.note_failure(error, "check", asked.request_id), asked.request_id)
+def authorize(desk: Desk, messages: Messages, context: grpc.ServicerContext) -> Any:
+    request_id = next(desk.request_ids)
+    try:
+        refuse_if_shed()
+        caller = desk.gate.admit("check", header_map(context.invocation_metadata()))
+        attributes = CheckRequest.FromString(request_in(messages)).attributes
+        asked = _proxied(attributes.request.http, request_id)
+        request_id = asked.request_id
+        decision, route = judge(desk, caller, EnvoyRoute, attributes.context_extensions, asked)
+        if decision and isinstance(route, EnvoyRoute):
+            response = _allow(decision, route, asked.headers)
+        else:
+            response = _deny(decision, request_id)
+    except Exception as error:
+        response = _deny(desk.note_failure(error, "check", request_id), request_id)
+    return response.SerializeToString()
 
 
 def _proxied(http: Any, new_request_id: str) -> ProxiedRequest:
@@ -57,7 +57,7 @@ def _proxied(http: Any, new_request_id: str) -> ProxiedRequest:
     headers = header_map((*http.headers.items(), *raw))
     body = http.raw_body or http.body.encode()
     # Envoy's own mark of a cut body is unreliable, and absent without `with_request_body`.
-    size = max(http.size, len(body), number_in(headers, "content-length") or 0)
+    size = max(http.size, body_size(headers, body))
     return ProxiedRequest(
         given_request_id(headers) or given_request_id(headers, "x-request-id") or new_request_id,
         headers,
