@@ -82,13 +82,18 @@ def _tokens(path: str) -> Iterator[Problem]:
                 yield from (Problem(place, warning) for warning in token.warnings)
 
 
+def misspelt_keys(manifest: dict[str, Any]) -> Iterator[Problem]:
+    for key in sorted(manifest.keys() - set(MANIFEST_KEYS)):
+        likely = "role_defs" if key == "roles" else key
+        if hint := did_you_mean(likely, MANIFEST_KEYS, likeness=0.8):
+            yield Problem(("manifest", key), f"is kept, but asks for nothing{hint}")
+
+
 def _manifest(document: Any, catalog: Catalog) -> Iterator[Problem]:
     manifest = read_manifest(document, catalog)
-    for key in document.keys() - set(MANIFEST_KEYS):
-        if hint := did_you_mean(key, MANIFEST_KEYS, likeness=0.8):
-            yield Problem(("manifest", key), f"is kept, but asks for nothing{hint}")
-        elif key in ("tokens", "keys"):
-            yield Problem(("manifest", key), f"looks like a {key} file's; if so, pass --{key}")
+    yield from misspelt_keys(document)
+    for key in document.keys() & {"tokens", "keys"}:
+        yield Problem(("manifest", key), f"looks like a {key} file's; if so, pass --{key}")
     attainable = (Standing(manifest, Grant(), catalog).asked | catalog.defaults) - manifest.given_up
     for role, caps in manifest.role_defs.items():
         for index, name in enumerate(caps):

@@ -226,3 +226,26 @@ def test_bash_completes_commands():
         f'_authz_completion {AUTHZ}; echo "${{COMPREPLY[@]}}"'
     )
     assert subprocess.check_output(["bash", "-c", script], text=True) == "rotate\n"
+
+
+@pytest.mark.parametrize(
+    ("limit", "hint"), [("llm:chat.requests=2", "llm:chat.requests_day"), ("llm:cht=2", "llm:chat")]
+)
+def test_a_misspelt_limit_issues_no_unlimited_token(authz, library, limit, hint):
+    assert f'mean "{hint}"' in authz("tokens issue t --scope llm:chat --limit", limit, exits=2)
+    assert not library.list_tokens(tenant="t")
+
+
+def test_a_scope_is_added_beside_the_others(authz, library):
+    token_id = library.issue_token(tenant="t", scopes=["a:b"]).token_id
+    token = authz.json("tokens update --add-scope c:d --limit c:d=1", token_id)["token"]
+    assert (token["scopes"], token["limits"]) == (["a:b", "c:d"], {"c:d": {"requests_day": 1}})
+
+
+def test_a_newcomers_slips_are_named(authz, tmp_path):
+    assert "--request-id" in authz("explain req_881e3ba3d79300000015", exits=2)
+    assert "no http://" in authz("brokers --server http://127.0.0.1:1", exits=2)
+    manifest = tmp_path / "manifest.json"
+    manifest.write_text('{"capabilites": ["network"], "roles": {}}')
+    authz("register b", manifest)
+    assert all(f'mean "{key}"' in authz.result.stderr for key in ("capabilities", "role_defs"))

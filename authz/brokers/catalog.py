@@ -80,4 +80,6 @@ class Catalog:
         return frozenset(covered for name in names for covered in _COVERS.get(name, ()))
 
     def complaint_about(self, unknown: str) -> str:
-        return f"{quoted(unknown)} is not a known capability{did_you_mean(unknown, self._entries)}"
+        hint = did_you_mean(unknown, self._entries) or "."
+        remedy = "Your own go under [capabilities] in the configuration"
+        return f"{quoted(unknown)} is not a known capability{hint} {remedy}"

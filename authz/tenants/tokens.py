@@ -69,7 +69,8 @@ class Token(Record):
         if gateway != self.tenant:
             # Neither name is repeated: one would help a thief, and the other may be a secret.
             cause = "is not the token's tenant" if gateway else "is missing"
-            return Denial(Reason.GATEWAY_MISMATCH, f"the gateway {cause}; send the tenant's slug")
+            remedy = "send the tenant's slug as gateway, or as X-Blackrack-Gateway"
+            return Denial(Reason.GATEWAY_MISMATCH, f"the gateway {cause}; {remedy}")
         return None
 
     def judge_scope(self, capability: str) -> Denial | None:

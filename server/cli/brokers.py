@@ -6,6 +6,7 @@ from authz import Broker, BrokerState
 from authz.client import Client
 from authz.files import load, parse_json
 
+from ..validating import misspelt_keys
 from .options import FILE, actor_option, cluster_option, every, with_server
 from .output import Output, Styled
 
@@ -25,6 +26,8 @@ def register(
     """Install or upgrade a broker from its manifest."""
     document = load(manifest, parse_json)
     broker = client.register(broker_id=broker_id, manifest=document, cluster=cluster, actor=actor)
+    for problem in misspelt_keys(document):
+        out.note(f"Warning: {problem}")
     if not out.as_json({"broker": broker}):
         show_broker(out, broker)
         if broker.state is not BrokerState.ACTIVE:

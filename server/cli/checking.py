@@ -1,5 +1,6 @@
 """`authz check` and `authz explain`."""
 
+import re
 from typing import IO, Any
 
 import click
@@ -99,6 +100,8 @@ def explain(
             explanation = client.explain(**recalled | fields)
     elif request_id or log or "capability" not in fields:
         raise click.UsageError("give a CAPABILITY, or both --request-id and --log")
+    elif re.fullmatch("req_[0-9a-f]+", fields["capability"]):
+        raise click.UsageError("that is a request's id; give it as --request-id, with --log")
     else:
         explanation = client.explain(**fields)
 
@@ -126,8 +129,8 @@ def _find(request_id: str, log: IO[bytes]) -> Line:
     lines = [line for line in found if line.request_id == request_id and line.event != "changed"]
     if not lines:
         raise NotFound(
-            f"the log has no denial of request {request_id}; "
-            "if it was admitted, `authz usage --request-id` shows it"
+            f"the log has no denial of request {request_id}. If it was admitted, `authz usage "
+            "--request-id` shows it. If a bridge refused it unasked, that bridge's log does"
         )
     return max(reversed(lines), key=lambda line: line.event != "allowed")
 

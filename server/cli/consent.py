@@ -56,7 +56,10 @@ def consent(
     for cluster in dict.fromkeys(clusters or [""]):
         broker = client.get_broker(broker_id=broker_id, cluster=cluster)
         if expected not in (None, broker.capability_hash) and (approve or yes or interactive):
-            raise FailedPrecondition(f"--hash is not the broker's hash in {broker.cluster}")
+            raise FailedPrecondition(
+                f"--hash is not the broker's hash in {broker.cluster}; "
+                "if its manifest has changed, review it again"
+            )
         prompt = broker.capability_hash, broker.capabilities, broker.added, broker.removed
         alike.setdefault(prompt, []).append(broker)
 

@@ -74,6 +74,8 @@ def with_server(command: Callable[..., int | None]) -> Callable[..., None]:
         ca, private, cert = pems = [arguments.pop(name) for name in ("ca", "cert_key", "cert")]
         if bool(cert) != bool(private):
             raise click.UsageError("--cert and --cert-key go together")
+        if server.startswith(("http://", "https://")):
+            raise click.UsageError("--server is the gRPC port, as HOST:PORT with no http://")
         credentials = None
         if tls or ca or cert:
             credentials = grpc.ssl_channel_credentials(*(pem and pem.read_bytes() for pem in pems))

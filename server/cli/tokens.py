@@ -1,6 +1,7 @@
 """`authz tokens`. A new secret goes alone to standard output, so that it can be captured."""
 
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -18,6 +19,7 @@ from .output import Output, Styled, shown
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _LIMIT_KEYS = Limit.__struct_fields__
+_KEY_SUFFIXES = [f".{key}" for key in _LIMIT_KEYS]
 _LIMIT = re.compile(r"(?P<capability>.+?)(?:\.(?P<key>\w*_\w*))?=(?P<amount>[0-9._]+|none)")
 
 
@@ -61,10 +63,16 @@ _terms = together(
 )
 
 
-def _fields(options: dict[str, Any], current: dict[str, Limit]) -> dict[str, Any]:
+def _fields(
+    options: dict[str, Any], current: dict[str, Limit], scopes: Sequence[str]
+) -> dict[str, Any]:
     # The RPC replaces a capability's limits whole, so those not mentioned are sent back.
     limits: dict[str, dict[str, float | None]] = {}
     for capability, key, amount in options.pop("limits"):
+        if amount is not None and capability not in scopes:  # What was meant would have no limit.
+            meant = [f"{scope}{key}" for scope in scopes for key in ("", *_KEY_SUFFIXES)]
+            hint = did_you_mean(capability, meant) or "; add it with --scope"
+            raise click.UsageError(f"--limit: {quoted(capability)} is not among the scopes{hint}")
         kept = msgspec.to_builtins(current.get(capability, Limit()))
         limits.setdefault(capability, kept)[key] = amount
     owner, agents = options.pop("browser_owner"), options.pop("agents")
@@ -88,7 +96,7 @@ def issue(client: Client, out: Output, **options: Any) -> None:
     """Make a token. Its secret is shown this once."""
     if not options["scopes"]:
         raise click.UsageError("give at least one --scope, or the token can do nothing")
-    _hand_over(out, client.issue_token(**_fields(options, {})))
+    _hand_over(out, client.issue_token(**_fields(options, {}, options["scopes"])))
 
 
 @tokens.command("list")
@@ -113,6 +121,7 @@ def list_tokens(client: Client, out: Output, token_id: str | None, tenant: str |
 @tokens.command()
 @click.argument("token_id")
 @_terms
+@click.option("--add-scope", "added", multiple=True, callback=listed, help="Beside those it has.")
 @click.option("--active/--inactive", default=None, help="Switch it on or off.")
 @click.option(
     "--clear",
@@ -122,10 +131,14 @@ def list_tokens(client: Client, out: Output, token_id: str | None, tenant: str |
     help=f"Empty one of: {', '.join(CLEARABLE)}.",
 )
 @with_server
-def update(client: Client, out: Output, **options: Any) -> None:
-    """Change what is given, and keep the rest. Scopes are replaced whole."""
-    current = {} if "limits" in options["clear"] else _get(client, options["token_id"]).limits
-    _show(out, client.update_token(**_fields(options, current)))
+def update(client: Client, out: Output, added: list[str], **options: Any) -> None:
+    """Change what is given, and keep the rest. --scope replaces every scope."""
+    token = _get(client, options["token_id"])
+    limits = {} if "limits" in options["clear"] else token.limits
+    scopes = options["scopes"] or ([] if "scopes" in options["clear"] else token.scopes)
+    if added:
+        options["scopes"] = scopes = [*scopes, *added]
+    _show(out, client.update_token(**_fields(options, limits, scopes)))
 
 
 @tokens.command()
