@@ -45,7 +45,8 @@ class _WritingSession(_Session):
 
     def __init__(self, path: Path, lock_file: LockFile, *pragmas: str) -> None:
         durable = "synchronous = full", "fullfsync = on", f"journal_size_limit = {_LOG_BYTES}"
-        super().__init__(path, *pragmas, *durable)
+        # A statement that touches many pages would otherwise keep its undo log in a file.
+        super().__init__(path, *pragmas, *durable, "temp_store = memory")
         self._lock_file = lock_file
 
     def write(self, sql: str, parameters: Sequence[object] = ()) -> None:
