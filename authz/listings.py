@@ -19,7 +19,7 @@ from authz.requests import (
     ListUsageEventsRequest,
     UsageSummaryRequest,
 )
-from authz.store import Grouping, Store
+from authz.store import Grouping, Store, in_page_order
 from authz.tenants.budgets import Allowance, Spend, day_at, to_dollars
 from authz.tenants.reports import LimitStatus, UsageEvent, UsageRow
 from authz.tenants.tokens import TokenInfo
@@ -98,8 +98,8 @@ def summary(store: Store, request: UsageSummaryRequest, now: float) -> Page[Usag
     first = request.start_day or last
     if first > last:
         raise InvalidArgument.at("start_day", f"is after the last day, {last}")
-    groups = dict.fromkeys(request.group_by or GROUPINGS[:3])
-    columns = ["broker_id" if group == "broker" else group for group in groups]
+    groups = request.group_by or GROUPINGS[:3]
+    columns = in_page_order(["broker_id" if group == "broker" else group for group in groups])
     grouping = Grouping(columns, first, last, request.tenant, request.after(len(columns)))
     rows = [
         UsageRow(

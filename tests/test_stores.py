@@ -149,16 +149,18 @@ def test_every_grouping_sums_the_events_however_it_is_paged(authority, clock):
     ]
 
     for group_by in [*permutations(GROUPINGS, 1), *permutations(GROUPINGS, 2)]:
+        leads = [name for name in ("tenant", "broker") if name in group_by and group_by[0] != "day"]
+        order = list(dict.fromkeys([*leads[:1], *group_by]))
         for tenant in (None, "t3"):
             expected = defaultdict(Counter)
             for event in events:
                 if first <= event["day"] <= last and tenant in (None, event["tenant"]):
-                    expected[tuple(map(event.get, group_by))].update(n=1, units=event["units"])
+                    expected[tuple(map(event.get, order))].update(n=1, units=event["units"])
             asked = {"group_by": group_by, "tenant": tenant, "start_day": first, "end_day": last}
             pages = [authority.usage_summary(**asked, page_size=7)]
             while token := pages[-1].next_page_token:
                 pages.append(authority.usage_summary(**asked, page_size=7, page_token=token))
-            columns = [name.replace("broker", "broker_id") for name in group_by]
+            columns = [name.replace("broker", "broker_id") for name in order]
             assert [
                 (tuple(getattr(row, name) for name in columns), row.requests, row.units)
                 for page in pages

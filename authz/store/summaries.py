@@ -1,6 +1,6 @@
 """Sums of the daily totals, one page at a time, at a cost that follows the page's size."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from authz.store import rows
@@ -22,16 +22,26 @@ class Grouping(NamedTuple):
     after: tuple[str, ...]
 
 
+def in_page_order(columns: Sequence[str]) -> list[str]:
+    """Each once, behind one that an index leads with. Otherwise every page would be a scan."""
+    table = _smallest_with(columns)
+    any_will_do = table is rows.DAY_TOTALS or columns[0] == "day"
+    return list(dict.fromkeys(columns if any_will_do else [table.key[0], *columns]))
+
+
+def _smallest_with(columns: Iterable[str]) -> rows.Table:
+    needed = set(columns)
+    return next(each for each in rows.ALL_TOTALS if needed <= set(each.key))
+
+
 def page_of_sums(session: Session, grouping: Grouping, limit: int) -> list[Sum]:
-    needed = {*grouping.columns, *(["tenant"] if grouping.tenant else [])}
-    table = next(each for each in rows.ALL_TOTALS if needed <= set(each.key))
-    lead = grouping.columns[0]
-    if grouping.tenant or lead not in (table.key[0], "day") or table is rows.DAY_TOTALS:
+    table = rows.TOTALS if grouping.tenant else _smallest_with(grouping.columns)
+    if grouping.tenant or table is rows.DAY_TOTALS:
         return _sums(session, table, grouping, {"tenant = ?": grouping.tenant}, limit)
     # A database would sum every group before it sorted them, so it is given a few at a time.
     found: list[Sum] = []
     for leads in _leads(session, table, grouping):
-        among = {f"{lead} in ({', '.join('?' * len(leads))})": leads}
+        among = {f"{grouping.columns[0]} in ({', '.join('?' * len(leads))})": leads}
         found += _sums(session, table, grouping, among, limit - len(found))
         if len(found) == limit:
             break

@@ -371,7 +371,8 @@ class UsageSummaryRequest(_message.Message):
     @_builtins.property
     def group_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Any of "tenant", "capability", "provider", "broker" and "day". Empty means
-        the first three. Rows are ordered the same way.
+        the first three. Rows are ordered the same way, except that tenant, or else
+        broker, goes to the front unless day is there.
         """
 
     def __init__(

@@ -69,8 +69,11 @@ def strangers(server: Server, first: int, count: int) -> None:
 
 def _change_consent(client: Client) -> None:
     broker = broker_id(1)
+    shown = None
     for approved in (False, True):
-        client.consent(broker_id=broker, capabilities=["scheduler"], approved=approved)
+        shown = client.consent(
+            broker_id=broker, capabilities=["scheduler"], approved=approved, capability_hash=shown
+        ).capability_hash
         _expect(client.check(broker_id=broker, capability="scheduler").allowed, approved)
 
 
@@ -100,5 +103,5 @@ ERRANDS: dict[str, Callable[[Client], None]] = {
     f"{DAYS} days of one tenant, by day": partial(_summarise, ["day"], only=tenant(0)),
 } | {
     f"{DAYS} days by {groups}": partial(_summarise, groups.split(", "))
-    for groups in ("day", "provider", "broker", "tenant, capability, provider", "provider, tenant")
+    for groups in ("day", "provider", "broker", "tenant, capability, provider", "day, tenant")
 }
