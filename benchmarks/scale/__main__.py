@@ -25,7 +25,8 @@ from tests.support.servers import Server
 
 _LARGE = Population(brokers=10_000, tokens=100_000, events=5_000_000)
 _STRANGERS, _STEPS = 1_000_000, 10
-_ROUNDS, _SECONDS = 7, 3
+# A round's ratio swings by more than size costs, so it takes many to tell.
+_ROUNDS, _SECONDS = 31, 2
 
 
 class Deployment(NamedTuple):
@@ -38,7 +39,7 @@ class Deployment(NamedTuple):
 @click.command()
 @click.option("--postgres", is_flag=True, help="Instead of SQLite.")
 def main(postgres: bool) -> None:
-    """Measure what size costs. It takes a quarter of an hour, and 4 GB of disk."""
+    """Measure what size costs. It takes twenty minutes, and 4 GB of disk."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     with ExitStack() as running:
         cluster = running.enter_context(Postgres()) if postgres else None
@@ -97,8 +98,14 @@ def _timed(errand: Callable[[Client], None], client: Client) -> float:
 
 def _row(name: str, rounds: Sequence[Sequence[float]], show: Callable[[float], str]) -> Row:
     small, large = map(median, zip(*rounds, strict=True))
-    ratio = median(large / small for small, large in rounds)
-    return {"What": name, "A tenth": show(small), "Large": show(large), "Ratio": f"{ratio:.2f}"}
+    ratios = [large / small for small, large in rounds]
+    return {
+        "What": name,
+        "A tenth": show(small),
+        "Large": show(large),
+        "Ratio": f"{median(ratios):.2f}",
+        "Spread": f"{min(ratios):.2f} to {max(ratios):.2f}" if len(ratios) > 1 else "",
+    }
 
 
 if __name__ == "__main__":
