@@ -2,7 +2,8 @@
 
 import os
 import signal
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
 import psycopg
 import pytest
@@ -43,3 +44,24 @@ def test_a_change_that_its_caller_gave_up_on_does_not_land_later(authority, db, 
         authority.register(broker_id="late", manifest={})
     with Authority(db) as other:
         assert not other.list_brokers()
+
+
+def test_reports_leave_a_hung_connection_and_resume(authority, db):
+    def listed():
+        with suppress(Unavailable):
+            return [change.revision for change in authority.list_changes()]
+
+    authority.register(broker_id="b", manifest={})
+    assert listed() == [1]
+    with ThreadPoolExecutor() as apart, backends_frozen(db):
+        assert apart.submit(eventually, listed).result(30) == [1]
+
+
+def test_a_report_that_gets_no_answer_is_given_up(authority, db, monkeypatch):
+    monkeypatch.setattr("authz.store.postgres._REPORT_SECONDS", 0.1)
+    with ThreadPoolExecutor() as apart, psycopg.connect(db) as blocker:
+        blocker.execute("lock table events")
+        with pytest.raises(Unavailable):
+            apart.submit(authority.list_usage_events).result(20)
+    monkeypatch.undo()
+    assert not authority.list_usage_events()

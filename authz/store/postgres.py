@@ -4,14 +4,10 @@ Nothing here outlasts a transaction (no SET, LISTEN, prepared statement or sessi
 PgBouncer's transaction mode can stand in between.
 """
 
-import os
 import random
-import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from math import inf
-from time import monotonic
 from typing import Any
 from zlib import crc32
 
@@ -25,10 +21,12 @@ from authz.errors import InvalidArgument, Unavailable
 from authz.store.engine import STAMP, Row
 from authz.store.grouping import PATIENCE_SECONDS, GroupQueue
 from authz.store.schema import MIGRATIONS, refuse_newer
+from authz.store.watchdog import Watchdog
 
 Connection = psycopg.Connection[Row]
 
 _READERS = 8
+_REPORT_SECONDS = 60
 _LANES = 16
 # Names share this many locks, because PostgreSQL's table of them is small.
 _LOCK_STRIPES = 256
@@ -92,32 +90,20 @@ class _Session:
 class _Line:
     """One thread's own connection, made again when it has broken."""
 
-    def __init__(self, connect: Callable[[], Connection]) -> None:
-        self._connect = connect
+    def __init__(self, connect: Callable[[], Connection], watchdog: Watchdog) -> None:
+        self._connect, self._watchdog = connect, watchdog
         self._connection: Connection | None = None
-        self._overdue_at = inf
 
     @contextmanager
     def connected(self) -> Iterator[Connection]:
         if self._connection is None or self._connection.closed:
             self._connection = self._connect()
-        self._overdue_at = monotonic() + PATIENCE_SECONDS
         try:
-            yield self._connection
+            with self._watchdog.watching(self._connection, PATIENCE_SECONDS):
+                yield self._connection
         except psycopg.Error:
             self.close()  # After a failover it may be open, and to a server that cannot write.
             raise
-        finally:
-            self._overdue_at = inf
-
-    def break_if_stalled(self) -> None:
-        """For other threads. TCP keeps a hung peer alive, and the driver would wait for ever."""
-        if self._connection and monotonic() > self._overdue_at:
-            with (
-                suppress(OSError, psycopg.Error),
-                socket.socket(fileno=os.dup(self._connection.fileno())) as peer,
-            ):
-                peer.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         if self._connection:
@@ -133,7 +119,8 @@ class PostgresEngine:
         conninfo = make_conninfo("", **{**_URL_DEFAULTS, **given, "client_encoding": "utf8"})
         connect = partial(psycopg.connect, conninfo, **_OPTIONS)
         self._lane = random.randrange(_LANES)
-        self._writer, self._glancer = _Line(connect), _Line(connect)
+        self._watchdog = watchdog = Watchdog()
+        self._writer, self._glancer = _Line(connect, watchdog), _Line(connect, watchdog)
         with ExitStack() as resources:
             resources.callback(self._writer.close)
             resources.callback(self._glancer.close)
@@ -150,7 +137,7 @@ class PostgresEngine:
                 max_size=_READERS,
                 timeout=PATIENCE_SECONDS,
                 reconnect_timeout=1,  # or its back-off would outlast the outage
-                check=ConnectionPool.check_connection,
+                check=self._check_reader,
                 open=True,
             )
             resources.callback(self._readers.close)
@@ -168,7 +155,11 @@ class PostgresEngine:
 
     @contextmanager
     def reading(self) -> Iterator[_Session]:
-        with _as_unavailable(), self._readers.connection() as connection:
+        with (
+            _as_unavailable(),
+            self._readers.connection() as connection,
+            self._watchdog.watching(connection, _REPORT_SECONDS),
+        ):
             yield _Session(connection)
 
     @contextmanager
@@ -185,11 +176,14 @@ class PostgresEngine:
                     connection.rollback()
 
     def break_stalls(self) -> None:
-        self._writer.break_if_stalled()
-        self._glancer.break_if_stalled()
+        self._watchdog.break_stalls()
 
     def close(self) -> None:
         self._resources.close()
+
+    def _check_reader(self, connection: Connection) -> None:
+        with self._watchdog.watching(connection, PATIENCE_SECONDS):
+            ConnectionPool.check_connection(connection)
 
     def _glance_for_all(self, sql: str, askers: list[None]) -> list[list[Row]]:
         """One query answers all who asked before it was sent. NOTIFY could lose a revocation."""
