@@ -135,7 +135,14 @@ def test_with_the_authority_away_only_public_routes_work(server):
 
 
 @pytest.mark.parametrize(
-    "routes", [{"/rooms": "theme"}, {"GET /{id:real}": "theme"}, {"GET /": None}]
+    "routes",
+    [
+        {"/rooms": "theme"},
+        {"GET /{id:real}": "theme"},
+        {"GET /{id}/{id}": "theme"},
+        {"GET /{2nd}": "theme"},
+        {"GET /": None},
+    ],
 )
 def test_a_malformed_route_is_refused_at_start(routes):
     with pytest.raises(InvalidArgument):

@@ -16,6 +16,9 @@ def compile_route(route: str) -> re.Pattern[str]:
     if not parts or {"{", "}"} & set(_PARAMETER.sub("", parts[2])):
         raise InvalidArgument.at(route, 'must be like "GET /a/{name}/{id:int}" or "* /{rest:path}"')
     method, path = parts.groups()
+    names = [name for name, _ in _PARAMETER.findall(path)]
+    if len(set(names)) < len(names) or not all(map(str.isidentifier, names)):
+        raise InvalidArgument.at(route, "must give each parameter a Python name of its own")
     pattern, position = {"*": "[A-Z]+", "GET": "(?:GET|HEAD)"}.get(method, method) + " ", 0
     for parameter in _PARAMETER.finditer(path):
         pattern += re.escape(path[position : parameter.start()])
