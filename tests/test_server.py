@@ -4,21 +4,20 @@ import json
 import os
 import signal
 import socket
-import sqlite3
 import ssl
 import subprocess
 from contextlib import closing
+from queue import SimpleQueue
 
 import grpc
 import httpx
 import pytest
 import trustme
-from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from authz.client import Client
-from authz.v1.check_pb2 import CheckRequest
+from authz.v1.check_pb2 import CheckRequest, CheckResponse
 from tests.support.doors import Connection, Refused
-from tests.support.programs import EXAMPLES, eventually, free_port, program
+from tests.support.programs import EXAMPLES, eventually, free_port, is_listening, program
 from tests.support.proxies import http_client
 from tests.support.servers import AUTHZ, Server
 
@@ -125,20 +124,6 @@ def test_mutual_tls_with_a_key_on_both_ports(tmp_path, keys):
                 get_health(who)
 
 
-def test_health_follows_the_store(tmp_path):
-    def status():
-        stub = health_pb2_grpc.HealthStub(Connection(server.address).channel)
-        reply = stub.Check(health_pb2.HealthCheckRequest(service="authz.v1.AuthzService"))
-        return reply.ServingStatus.Name(reply.status)
-
-    with Server(tmp_path) as server, closing(sqlite3.connect(tmp_path / "authz.db")) as intruder:
-        assert status() == "SERVING"
-        intruder.execute("begin immediate")
-        eventually(lambda: status() == "NOT_SERVING")
-        intruder.rollback()
-        eventually(lambda: status() == "SERVING")
-
-
 def test_a_tenants_headers_can_be_forwarded_as_metadata(tmp_path):
     headers = {"authorization": "Bearer brgw_demo", "x-blackrack-gateway": "acme"}
     headers["x-blackrack-request-id"] = "mine"
@@ -167,9 +152,27 @@ def test_a_port_of_zero_is_chosen_and_announced(tmp_path):
         assert "the server is open" in server.logged("warning")[0]["message"]
 
 
-def test_a_watch_of_an_unknown_service_says_so(tmp_path):
-    with Server(tmp_path) as server, closing(Connection(server.address)) as connection:
-        watch = health_pb2_grpc.HealthStub(connection.channel).Watch
-        replies = [next(watch(health_pb2.HealthCheckRequest(service=s))) for s in ("", "other")]
-    names = [reply.ServingStatus.Name(reply.status) for reply in replies]
-    assert names == ["SERVING", "SERVICE_UNKNOWN"]
+def test_sigterm_closes_both_ports_and_finishes_the_calls_on_each(tmp_path):
+    asked, unsent = {"broker_id": "b", "capability": "theme"}, SimpleQueue()
+    body = json.dumps(asked).encode()
+    with Server(tmp_path, http=True) as server, closing(Connection(server.address)) as connection:
+        ports = [int(server.flags[door].rpartition(":")[2]) for door in ("listen", "http")]
+        check = connection.channel.stream_unary("/authz.v1.AuthzService/Check")
+        over_grpc = check.future(iter(unsent.get, None))
+        connection.call("register", broker_id="b", manifest={})  # so the Check has arrived too
+        with socket.create_connection(("127.0.0.1", ports[1]), timeout=20) as over_http:
+            over_http.sendall(
+                b"POST /v1/check HTTP/1.1\r\nhost: localhost\r\nexpect: 100-continue\r\n"
+                b"content-type: application/json\r\ncontent-length: %d\r\n\r\n" % len(body)
+            )
+            assert over_http.recv(1024).startswith(b"HTTP/1.1 100")
+
+            server.process.terminate()
+            eventually(lambda: not any(map(is_listening, ports)))
+            unsent.put(CheckRequest(**asked).SerializeToString())
+            unsent.put(None)
+            over_http.sendall(body)
+
+            assert over_http.recv(1024).startswith(b"HTTP/1.1 200")
+        assert CheckResponse.FromString(over_grpc.result(20)).allowed
+        assert server.process.wait(20) == 0

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from authz import FailedPrecondition
@@ -14,6 +14,7 @@ from authz import FailedPrecondition
 from ..desk import Desk
 from ..settings import Settings
 from ..threads import Pool
+from . import health
 from .services import add_services
 from .streams import Streams
 
@@ -25,29 +26,11 @@ _LARGEST_MESSAGE_BYTES = 16 * 1024 * 1024
 _CONNECTION_AGE_SECONDS = 30
 
 
-class _Health(health.HealthServicer):
-    def __init__(self, names: list[str]) -> None:
-        super().__init__()
-        self.names = names
-
-    def Watch(self, request: Any, *rest: Any) -> Any:
-        if request.service not in self.names:  # grpcio would remember each such name for good.
-            request.service = "unknown"
-        return super().Watch(request, *rest)
-
-    def List(self, request: object, context: grpc.ServicerContext) -> Any:
-        """grpcio lacks it, and would log a traceback for whoever called it."""
-        messages: Any = health_pb2
-        asked = {name: messages.HealthCheckRequest(service=name) for name in self.names}
-        return messages.HealthListResponse(
-            statuses={name: self.Check(each, context) for name, each in asked.items()}
-        )
-
-
 class GrpcDoor:
     def __init__(self, desk: Desk, settings: Settings) -> None:
+        for_health = Pool("authz-health", threads=_HEALTH_THREADS, backlog=0)
         self._server = grpc.server(
-            Pool("authz-health", threads=_HEALTH_THREADS, backlog=0),  # All else names its pool.
+            for_health,  # All else names its pool.
             options=[
                 ("grpc.so_reuseport", settings.workers > 1),
                 ("grpc.max_receive_message_length", _LARGEST_MESSAGE_BYTES),
@@ -62,9 +45,8 @@ class GrpcDoor:
             from .envoy import add_envoy_services
 
             self._names += add_envoy_services(self._server, desk, calls, self._streams)
-        self._health = _Health(["", *self._names])
-        self._ready: bool | None = None
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        self._health = health.Health(["", *self._names], for_health)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)  # type: ignore[arg-type]
         self._add_reflection([*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME])
         try:
             if settings.tls:
@@ -77,13 +59,10 @@ class GrpcDoor:
         self._server.start()
 
     def report(self, ready: bool) -> None:
-        if ready != self._ready:
-            self._ready, status = ready, health_pb2.HealthCheckResponse
-            for name in self._health.names:
-                self._health.set(name, status.SERVING if ready else status.NOT_SERVING)
+        self._health.report(ready)
 
     def stop(self, grace_seconds: float) -> None:
-        self._health.enter_graceful_shutdown()
+        self._health.stop()
         stopped = self._server.stop(grace_seconds)
         self._streams.cancel()
         stopped.wait()

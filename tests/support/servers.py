@@ -55,7 +55,10 @@ class Server:
 
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)
-        return self.process.wait(30)
+        try:
+            return self.process.wait(30)
+        finally:
+            self.process.kill()  # One that hangs must not outlive its test.
 
     def __enter__(self):
         return self.start()
