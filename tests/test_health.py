@@ -1,11 +1,9 @@
 """Standard gRPC health, on a real server process."""
 
-import os
 import sqlite3
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import grpc
 import pytest
@@ -13,6 +11,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse, H
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from tests.support.doors import Connection
+from tests.support.resources import resident_bytes
 from tests.support.servers import Server
 
 
@@ -81,11 +80,7 @@ def test_a_stop_tells_each_watcher_and_ends_its_stream(server, health):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the server's memory from /proc")
 def test_watches_of_ever_new_services_are_not_remembered(server, health):
-    def resident_mib():
-        pages = Path(f"/proc/{server.process.pid}/statm").read_text().split()[1]
-        return int(pages) * os.sysconf("SC_PAGE_SIZE") / 2**20
-
-    before = resident_mib()
+    before = resident_bytes(server.process.pid)
     for number in range(1000):  # 125 MiB of names
         glimpse(health, str(number).ljust(2**17, "x"))
-    assert resident_mib() - before < 60
+    assert resident_bytes(server.process.pid) - before < 60 * 2**20

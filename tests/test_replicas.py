@@ -12,7 +12,7 @@ import pytest
 from authz.v1.check_pb2 import CheckRequest, Reason
 from tests.support.books import assert_books_balance
 from tests.support.doors import Connection
-from tests.support.programs import EXAMPLES, eventually, is_listening
+from tests.support.programs import EXAMPLES, eventually, is_listening, port_of
 from tests.support.proxies import http_client
 from tests.support.servers import Server
 
@@ -143,4 +143,4 @@ def test_no_worker_outlives_its_parent(tmp_path, how):
         assert all(map(is_running, workers))
         assert server.stop(how) == (0 if how == signal.SIGTERM else -how)
         eventually(lambda: not any(map(is_running, workers)))
-        assert not is_listening(int(server.address.rpartition(":")[2]))
+        assert not is_listening(port_of(server.address))

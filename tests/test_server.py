@@ -17,7 +17,7 @@ import trustme
 from authz.client import Client
 from authz.v1.check_pb2 import CheckRequest, CheckResponse
 from tests.support.doors import Connection, Refused
-from tests.support.programs import EXAMPLES, eventually, free_port, is_listening, program
+from tests.support.programs import EXAMPLES, eventually, free_port, is_listening, port_of, program
 from tests.support.proxies import http_client
 from tests.support.servers import AUTHZ, Server
 
@@ -147,7 +147,7 @@ def test_a_tenants_headers_can_be_forwarded_as_metadata(tmp_path):
 
 def test_a_port_of_zero_is_chosen_and_announced(tmp_path):
     with Server(tmp_path, listen="127.0.0.1:0") as server:
-        port = int(server.logged("info")[-1]["message"].rpartition(":")[2])
+        port = port_of(server.logged("info")[-1]["message"])
         socket.create_connection(("127.0.0.1", port)).close()
         assert "the server is open" in server.logged("warning")[0]["message"]
 
@@ -156,7 +156,7 @@ def test_sigterm_closes_both_ports_and_finishes_the_calls_on_each(tmp_path):
     asked, unsent = {"broker_id": "b", "capability": "theme"}, SimpleQueue()
     body = json.dumps(asked).encode()
     with Server(tmp_path, http=True) as server, closing(Connection(server.address)) as connection:
-        ports = [int(server.flags[door].rpartition(":")[2]) for door in ("listen", "http")]
+        ports = port_of(server.address), port_of(server.url)
         check = connection.channel.stream_unary("/authz.v1.AuthzService/Check")
         over_grpc = check.future(iter(unsent.get, None))
         connection.call("register", broker_id="b", manifest={})  # so the Check has arrived too

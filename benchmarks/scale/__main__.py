@@ -16,11 +16,12 @@ from benchmarks.scale import probes
 from benchmarks.scale.population import Population
 from benchmarks.speed.contenders.deployment import KEY, served
 from benchmarks.speed.measures import MEMORY, RATE
-from benchmarks.speed.processes import GENERATOR_CORE, on_cores, peak_bytes, resident_bytes, scratch
+from benchmarks.speed.processes import GENERATOR_CORE, on_cores, scratch
 from benchmarks.speed.report import Row, table
 from benchmarks.speed.rounds import Contender, Run, take_turns
 from tests.support.postgres import Postgres
 from tests.support.programs import EXAMPLES
+from tests.support.resources import peak_bytes, resident_bytes
 from tests.support.servers import Server
 
 _LARGE = Population(brokers=10_000, tokens=100_000, events=5_000_000)

@@ -1,4 +1,4 @@
-"""Where processes run, and what they use."""
+"""Where processes run."""
 
 import os
 import subprocess
@@ -45,30 +45,3 @@ def serving(command: Sequence[str | Path], folder: Path, port: int) -> Iterator[
     finally:
         process.kill()
         process.wait()
-
-
-def cpu_seconds(pid: int) -> float:
-    """Of a process and its children."""
-    ticks = sum(int(stat[_USER_TICKS]) + int(stat[_SYSTEM_TICKS]) for stat in _family(pid))
-    return ticks / os.sysconf("SC_CLK_TCK")
-
-
-def resident_bytes(pid: int) -> int:
-    """Of a process and its children."""
-    return sum(int(stat[_RESIDENT_PAGES]) for stat in _family(pid)) * os.sysconf("SC_PAGE_SIZE")
-
-
-def peak_bytes(pid: int) -> int:
-    """The most that one process has had resident."""
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
-
-
-# Fields of /proc/PID/stat, counted from the one after the command's name.
-_USER_TICKS, _SYSTEM_TICKS, _RESIDENT_PAGES = 11, 12, 21
-
-
-def _family(pid: int) -> Iterator[list[str]]:
-    yield Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
-        yield from _family(int(child))

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health_pb2_grpc
+from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from authz import FailedPrecondition
@@ -14,7 +14,7 @@ from authz import FailedPrecondition
 from ..desk import Desk
 from ..settings import Settings
 from ..threads import Pool
-from . import health
+from .health import Health
 from .services import add_services
 from .streams import Streams
 
@@ -40,14 +40,14 @@ class GrpcDoor:
             ],
         )
         self._streams, calls = Streams(desk), Pool.for_calls("authz-rpc")
-        self._names = add_services(self._server, desk, calls)
+        names = add_services(self._server, desk, calls)
         if find_spec("envoy") and find_spec("xds"):
             from .envoy import add_envoy_services
 
-            self._names += add_envoy_services(self._server, desk, calls, self._streams)
-        self._health = health.Health(["", *self._names], for_health)
+            names += add_envoy_services(self._server, desk, calls, self._streams)
+        self._health = Health(["", *names], for_health)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)  # type: ignore[arg-type]
-        self._add_reflection([*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME])
+        self._add_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME])
         try:
             if settings.tls:
                 self._server.add_secure_port(str(settings.listen), settings.tls.credentials())

@@ -14,8 +14,6 @@ from grpc_health.v1 import health_pb2
 
 from ..threads import Pool
 
-SERVICE_NAME = "grpc.health.v1.Health"
-
 _messages: Any = health_pb2
 _Response = _messages.HealthCheckResponse
 

@@ -18,7 +18,7 @@ import psycopg
 from tests.faults.disks import files_limited
 from tests.faults.relay import LOOPBACK, Relay
 from tests.support.postgres import Postgres
-from tests.support.programs import eventually
+from tests.support.programs import eventually, port_of
 from tests.support.servers import Server
 
 PROCESSES = 2
@@ -44,7 +44,7 @@ class _Deployment(ExitStack):
     def _serve(self, **flags):
         server = self.enter_context(Server(self._folder, clock=self._clock, **flags))
         self.servers.append(server)
-        self._entrances.append(self.enter_context(Relay(int(server.address.rpartition(":")[2]))))
+        self._entrances.append(self.enter_context(Relay(port_of(server.address))))
 
     def _now_and_then(self, _):
         return self._random.random() < 0.1

@@ -24,6 +24,10 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def port_of(address):
+    return int(address.rpartition(":")[2])
+
+
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -7,7 +7,7 @@ from functools import partial
 from msgspec import json
 
 from authz.v1.check_pb2 import BatchCheckRequest, BatchCheckResponse, CheckRequest, CheckResponse
-from benchmarks.speed.contenders.deployment import KEY_HEADER, METERED, deployed, port_of
+from benchmarks.speed.contenders.deployment import KEY_HEADER, METERED, deployed
 from benchmarks.speed.load.connection import Call
 from benchmarks.speed.load.generator import CONNECTION_PER_CALL, MULTIPLEXED, Load, Shape
 from benchmarks.speed.load.http1 import JsonPosts
@@ -16,6 +16,7 @@ from benchmarks.speed.processes import ALL_CORES, on_cores
 from benchmarks.speed.rounds import Run, Sample
 from benchmarks.speed.workload import BATCH_SIZE, batches, questions
 from tests.support.postgres import Postgres
+from tests.support.programs import port_of
 from tests.support.servers import Server
 
 SERVICE = "authz.v1.AuthzService"

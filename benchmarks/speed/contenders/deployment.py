@@ -59,7 +59,3 @@ def served(
         with on_cores(cores):
             server = running.enter_context(Server(folder, keys=keys, http=True, **flags))
         yield server
-
-
-def port_of(address: str) -> int:
-    return int(address.rpartition(":")[2])

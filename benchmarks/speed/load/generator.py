@@ -10,8 +10,8 @@ from time import perf_counter, thread_time
 from typing import NamedTuple
 
 from benchmarks.speed.load.connection import PATIENCE_SECONDS, Call, Connection
-from benchmarks.speed.processes import cpu_seconds, resident_bytes
 from benchmarks.speed.rounds import Sample, WrongAnswer
+from tests.support.resources import cpu_seconds, resident_bytes
 
 IN_FLIGHT = 64
 
