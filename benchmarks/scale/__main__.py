@@ -12,12 +12,12 @@ from typing import NamedTuple
 import click
 
 from authz.client import Client
+from benchmarks.markdown import Row, spread, table
 from benchmarks.scale import probes
 from benchmarks.scale.population import Population
 from benchmarks.speed.contenders.deployment import KEY, served
 from benchmarks.speed.measures import MEMORY, RATE
 from benchmarks.speed.processes import GENERATOR_CORE, on_cores, scratch
-from benchmarks.speed.report import Row, table
 from benchmarks.speed.rounds import Contender, Run, take_turns
 from tests.support.postgres import Postgres
 from tests.support.programs import EXAMPLES
@@ -105,7 +105,7 @@ def _row(name: str, rounds: Sequence[Sequence[float]], show: Callable[[float], s
         "A tenth": show(small),
         "Large": show(large),
         "Ratio": f"{median(ratios):.2f}",
-        "Spread": f"{min(ratios):.2f} to {max(ratios):.2f}" if len(ratios) > 1 else "",
+        "Spread": spread(ratios, "{:.2f}".format) if len(ratios) > 1 else "",
     }
 
 

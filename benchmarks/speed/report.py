@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from statistics import median
 
+from benchmarks.markdown import Row, spread, table
 from benchmarks.speed.load.generator import IN_FLIGHT
 from benchmarks.speed.results import Result
 from benchmarks.speed.rounds import Sample
 from benchmarks.speed.workload import REFUSED, ROLES, questions
-
-Row = dict[str, str]
 
 # What a reader must know of a comparison that departs from the method.
 _NOTES = {
@@ -53,7 +52,7 @@ def _row(result: Result) -> Row:
     if target is not None:
         row["Target"] = f"{'≥' if measure.more_is_better else '≤'} {target:g}"
     row["Measured"] = f"**{show(median(by_round))}**"
-    row["Spread"] = f"{show(min(by_round))} to {show(max(by_round))}"
+    row["Spread"] = spread(by_round, show)
     if target is not None:
         row["Met"] = "yes" if result.met(target) else "no"
     return row | {
@@ -70,14 +69,3 @@ def _shares(result: Result, cores_of: Callable[[Sample], float | None]) -> str:
         for samples in (result.ours, result.theirs)
     ]
     return " / ".join(f"{median(side):.0%}" for side in sides if side)
-
-
-def table(rows: Sequence[Row]) -> str:
-    """Padded, so that it reads in a terminal too."""
-    widths = {name: max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]}
-    headings = {name: name for name in widths}
-    rule = {name: "-" * width for name, width in widths.items()}
-    return "\n".join(
-        "| " + " | ".join(row[name].ljust(width) for name, width in widths.items()) + " |"
-        for row in (headings, rule, *rows)
-    )
