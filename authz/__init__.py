@@ -5,11 +5,27 @@ The names below, `authz.client` and `authz.v1` are the public API. Every other m
 
 from typing import TYPE_CHECKING
 
-from authz.brokers.catalog import Capability
-from authz.brokers.consent import BrokerState
-from authz.brokers.prompt import Broker
-from authz.brokers.roles import PermissionRegistry
-from authz.decision import (
+from authz.errors import (
+    AlreadyExists,
+    AuthzError,
+    FailedPrecondition,
+    Forbidden,
+    InvalidArgument,
+    NotFound,
+    Unauthenticated,
+    Unavailable,
+)
+from authz.rules.brokers.catalog import Capability
+from authz.rules.brokers.consent import BrokerState
+from authz.rules.brokers.prompt import Broker
+from authz.rules.brokers.roles import PermissionRegistry
+from authz.rules.budgets.events import Attempt, Settlement, UsageStatus
+from authz.rules.budgets.limits import Limit
+from authz.rules.budgets.reports import LimitStatus, UsageEvent, UsageRow
+from authz.rules.policy.entries import Change, ChangeKind
+from authz.rules.readiness import DegradedProvider, Readiness
+from authz.rules.tenants.tokens import IssuedToken, TokenInfo, TokenState
+from authz.values.decision import (
     Browser,
     BrowserOwner,
     Budget,
@@ -21,33 +37,17 @@ from authz.decision import (
     Reason,
     Target,
 )
-from authz.errors import (
-    AlreadyExists,
-    AuthzError,
-    FailedPrecondition,
-    Forbidden,
-    InvalidArgument,
-    NotFound,
-    Unauthenticated,
-    Unavailable,
-)
-from authz.explanation import Explanation, Stage, StageOutcome
-from authz.paging import Page
-from authz.policy import Change, ChangeKind
-from authz.readiness import DegradedProvider, Readiness
-from authz.tenants.budgets import Limit
-from authz.tenants.reports import LimitStatus, UsageEvent, UsageRow
-from authz.tenants.tokens import IssuedToken, TokenInfo, TokenState
-from authz.tenants.usage import Attempt, Settlement, UsageStatus
+from authz.values.explanation import Explanation, Stage, StageOutcome
+from authz.values.paging import Page
 
 if TYPE_CHECKING:
-    from authz.authority import Authority
+    from authz.authority.authority import Authority
 else:
 
     def __getattr__(name: str) -> object:
         # On first use, so that a bridge that wants only the client does not load the store.
         if name == "Authority":
-            from authz.authority import Authority
+            from authz.authority.authority import Authority
 
             return Authority
         raise AttributeError(f"module 'authz' has no attribute {name!r}")

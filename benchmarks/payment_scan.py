@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from random import Random
 
-from authz.guards.payment import judge
+from authz.rules.guards.payment import judge
 from benchmarks.ordinary_traffic import LOOKALIKES, lines
 
 MIB = 1 << 20

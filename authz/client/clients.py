@@ -13,7 +13,7 @@ from authz.client.exchange import Exchange
 from authz.client.operations import Operations
 from authz.client.spending import Call, reporting
 from authz.errors import InvalidArgument
-from authz.headers import KEY
+from authz.transport.headers import KEY
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", 64 * 1024 * 1024),

@@ -12,10 +12,10 @@ import msgspec
 from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2
 
-from authz.brokers.manifest import manifest_text
 from authz.errors import ERRORS, AuthzError, InvalidArgument, Problem, Unavailable
-from authz.headers import request_ids
-from authz.wire import Rpc, fields_of, filled
+from authz.rules.brokers.manifest import manifest_text
+from authz.transport.headers import request_ids
+from authz.transport.protobuf import Rpc, fields_of, filled
 
 _MOST_TRIES = 6
 _FIRST_PAUSE_SECONDS = 0.025

@@ -10,15 +10,14 @@ from typing import Any, Final
 
 from msgspec import to_builtins
 
-from authz.asgi import Application, Message, Receive, Scope, Send, read_body, respond
 from authz.client.clients import AsyncClient
 from authz.client.routes import compile_route
 from authz.client.spending import Call
-from authz.decision import Decision, Denial, Denied, Reason, Target
 from authz.errors import AuthzError, InvalidArgument
-from authz.fields import MAX_CONTENT_BYTES, CapabilityName, is_metered
-from authz.guards.targets import PREFIXES
-from authz.headers import (
+from authz.rules.budgets.events import UsageStatus
+from authz.rules.guards.targets import PREFIXES
+from authz.transport.asgi import Application, Message, Receive, Scope, Send, read_body, respond
+from authz.transport.headers import (
     REQUEST_ID,
     Headers,
     credentials,
@@ -26,9 +25,7 @@ from authz.headers import (
     header_map,
     request_ids,
 )
-from authz.tenants.usage import UsageStatus
-from authz.validation import read
-from authz.web import (
+from authz.transport.http_guard import (
     Rejection,
     body_size,
     body_text,
@@ -37,6 +34,9 @@ from authz.web import (
     target_of,
     usage_status,
 )
+from authz.values.decision import Decision, Denial, Denied, Reason, Target
+from authz.values.fields import MAX_CONTENT_BYTES, CapabilityName, is_metered
+from authz.values.validation import read
 
 Facts = Mapping[str, Any]
 

@@ -4,19 +4,19 @@ from collections.abc import Callable, Coroutine
 from inspect import signature
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
-from authz import requests
-from authz.brokers.catalog import Capability
-from authz.brokers.prompt import Broker
 from authz.client.exchange import Exchange
-from authz.decision import CheckRequest, Decision
-from authz.explanation import Explanation
-from authz.paging import Page
-from authz.policy import Change
-from authz.tenants.reports import LimitStatus, UsageEvent, UsageRow
-from authz.tenants.tokens import IssuedToken, TokenInfo
-from authz.tenants.usage import Settlement, UsageRequest
-from authz.validation import read
-from authz.wire import RPCS
+from authz.rules import requests
+from authz.rules.brokers.catalog import Capability
+from authz.rules.brokers.prompt import Broker
+from authz.rules.budgets.events import Settlement, UsageRequest
+from authz.rules.budgets.reports import LimitStatus, UsageEvent, UsageRow
+from authz.rules.policy.entries import Change
+from authz.rules.tenants.tokens import IssuedToken, TokenInfo
+from authz.transport.protobuf import RPCS
+from authz.values.decision import CheckRequest, Decision
+from authz.values.explanation import Explanation
+from authz.values.paging import Page
+from authz.values.validation import read
 
 if TYPE_CHECKING:
     from authz.client.clients import AsyncClient, Client

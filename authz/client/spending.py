@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
-from authz.decision import Decision
 from authz.errors import InvalidArgument
-from authz.tenants.usage import Attempt, UsageStatus
+from authz.rules.budgets.events import Attempt, UsageStatus
+from authz.values.decision import Decision
 
 log = logging.getLogger("authz")
 

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from authz.brokers.catalog import Catalog
-from authz.brokers.manifest import Manifest, read_manifest
+from authz.authority.files import FilePath
 from authz.errors import InvalidArgument, quoted
-from authz.files import FilePath
-from authz.records import Record
+from authz.rules.brokers.catalog import Catalog
+from authz.rules.brokers.manifest import Manifest, read_manifest
 from authz.scanner.arguments import UNCLEAR_MODE
 from authz.scanner.sources import TOO_INVOLVED, Plugin, Unjudged, parse
 from authz.scanner.table import ALLOWLIST, EXTRA_MODULES, READ, WRITE, Doubt, prefixes
 from authz.scanner.uses import Import, Use, shown, uses_in
-from authz.validation import within, wrong_type
+from authz.values.records import Record
+from authz.values.validation import within, wrong_type
 
 _NOT_SCANNED = Doubt("reaches into a folder that is not scanned", "move that code out of it")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from authz.records import Record
+from authz.values.records import Record
 
 NETWORK = "network"
 READ = "filesystem.read"
@@ -186,8 +186,8 @@ _RULES: dict[Rule, dict[str, str]] = {
 }
 RULES = {
     name: rule
-    for rule, holders in _RULES.items()
-    for holder, members in holders.items()
+    for rule, tenants_by_token in _RULES.items()
+    for holder, members in tenants_by_token.items()
     for name in _names(members, holder)
 }
 

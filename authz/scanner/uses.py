@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator
 
 from authz.errors import quoted
-from authz.records import Record
 from authz.scanner.arguments import MODE, UNCLEAR_MODE, Needs, needs_of_call
 from authz.scanner.names import Names, argument, canonical, module_named
 from authz.scanner.scopes import OWN, imported, is_self
@@ -24,6 +23,7 @@ from authz.scanner.table import (
     Opener,
     rule_for,
 )
+from authz.values.records import Record
 
 _UNCLEAR_MODULE = Doubt("picks a module at run time", "use an import statement")
 _UNCLEAR_ATTRIBUTE = Doubt("picks a name from a module at run time", "name what you need")

@@ -1,7 +1,7 @@
 """Storage. It locks, gets, puts, pages and sums, and decides nothing."""
 
 from authz.store.store import Store, open_store
-from authz.store.summaries import Grouping, in_page_order
+from authz.store.summaries import SummaryQuery, in_page_order
 from authz.store.transaction import Transaction
 
-__all__ = ["Grouping", "Store", "Transaction", "in_page_order", "open_store"]
+__all__ = ["Store", "SummaryQuery", "Transaction", "in_page_order", "open_store"]

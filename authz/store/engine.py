@@ -34,7 +34,7 @@ class Engine(Protocol):
     def stamp(self) -> int:
         """The latest change's, or that of one which is being committed. Every Check asks."""
 
-    def glance(self, sql: str) -> list[Row]:
+    def quick_read(self, sql: str) -> list[Row]:
         """A small read, which neither queues behind reports nor waits long for an answer."""
 
     def reading(self) -> AbstractContextManager[Session]:

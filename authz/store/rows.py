@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from authz.rules.budgets.events import ChargedAttempt, Event, Share, UsageStatus
 from authz.store.engine import Row, Session, WritingSession
-from authz.tenants.usage import ChargedAttempt, Event, Share, UsageStatus
 
 # SQL conditions and their values. One without a value is left out; a tuple fills several `?`.
 Conditions = dict[str, Any]

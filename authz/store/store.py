@@ -3,36 +3,35 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from os import fspath
+from os import PathLike, fspath
 
 import msgspec
 
 from authz.errors import FailedPrecondition, InvalidArgument
-from authz.files import FilePath
-from authz.ledger import CircuitKey
-from authz.policy import Change, Mark, News
+from authz.rules.budgets.events import Event
+from authz.rules.budgets.ledger import CircuitKey
+from authz.rules.budgets.limits import Spend
+from authz.rules.policy.entries import Change, PolicyUpdate, Position
 from authz.store import rows
 from authz.store.engine import Engine, Row
-from authz.store.news import news_since
-from authz.store.sqlite import SqliteEngine
-from authz.store.summaries import Grouping, Sum, page_of_sums
+from authz.store.policy_updates import updates_since
+from authz.store.sqlite.engine import SqliteEngine
+from authz.store.summaries import Sum, SummaryQuery, page_of_sums
 from authz.store.transaction import Transaction
-from authz.tenants.budgets import Spend
-from authz.tenants.usage import Event
 
 
 def is_url(location: str) -> bool:
     return bool(re.match(r"[\w+]+://", location))
 
 
-def open_store(location: FilePath) -> "Store":
+def open_store(location: str | PathLike[str]) -> "Store":
     location = fspath(location)
     if not is_url(location):
         return Store(SqliteEngine(location))
     if not location.startswith(("postgresql://", "postgres://")):
         raise InvalidArgument.at("db", "must be a file's path, or begin with postgresql://")
     try:
-        from authz.store.postgres import PostgresEngine
+        from authz.store.postgres.engine import PostgresEngine
     except ImportError:
         raise FailedPrecondition("PostgreSQL needs the extra: pip install '.[postgres]'") from None
     return Store(PostgresEngine(location))
@@ -51,18 +50,18 @@ class Store:
     def close(self) -> None:
         self.engine.close()
 
-    def news_since(self, known: Mark) -> News:
+    def updates_since(self, known: Position) -> PolicyUpdate:
         if known.revision:
-            return news_since(known, self.engine.glance)
-        with self.engine.reading() as session:  # All of it may take longer than a glance.
-            return news_since(known, session.run)
+            return updates_since(known, self.engine.quick_read)
+        with self.engine.reading() as session:  # All of it may take longer than a quick_read.
+            return updates_since(known, session.run)
 
     def changes(self, after: int, limit: int) -> list[Change]:
         found = self._select(rows.CHANGES, {"revision > ?": after}, limit)
         return [msgspec.json.decode(document, type=Change) for *_, document in found]
 
     def open_circuits(self) -> list[CircuitKey]:
-        return self.engine.glance(
+        return self.engine.quick_read(
             "select capability, provider from circuits where open_until is not null"
         )
 
@@ -90,9 +89,9 @@ class Store:
         }
         return [rows.event_from_row(row) for row in self._select(rows.EVENTS, where, limit)]
 
-    def totals(self, grouping: Grouping, limit: int) -> list[Sum]:
+    def totals(self, query: SummaryQuery, limit: int) -> list[Sum]:
         with self.engine.reading() as session:
-            return page_of_sums(session, grouping, limit)
+            return page_of_sums(session, query, limit)
 
     def _select(self, table: rows.Table, where: rows.Conditions, limit: int = 0) -> list[Row]:
         with self.engine.reading() as session:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from authz.rules.budgets.events import Share
 from authz.store import rows
 from authz.store.engine import Session
-from authz.tenants.usage import Share
 
 Sum = tuple[tuple[str, ...], Share]
 
@@ -14,7 +14,7 @@ _MOST_LEADS = 256
 _SUMS = [f"sum(cast({column} as double precision))" for column in Share._fields]
 
 
-class Grouping(NamedTuple):
+class SummaryQuery(NamedTuple):
     columns: Sequence[str]
     first_day: str
     last_day: str
@@ -34,25 +34,25 @@ def _smallest_with(columns: Iterable[str]) -> rows.Table:
     return next(each for each in rows.ALL_TOTALS if needed <= set(each.key))
 
 
-def page_of_sums(session: Session, grouping: Grouping, limit: int) -> list[Sum]:
-    table = rows.TOTALS if grouping.tenant else _smallest_with(grouping.columns)
-    if grouping.tenant or table is rows.DAY_TOTALS:
-        return _sums(session, table, grouping, {"tenant = ?": grouping.tenant}, limit)
+def page_of_sums(session: Session, query: SummaryQuery, limit: int) -> list[Sum]:
+    table = rows.TOTALS if query.tenant else _smallest_with(query.columns)
+    if query.tenant or table is rows.DAY_TOTALS:
+        return _sums(session, table, query, {"tenant = ?": query.tenant}, limit)
     # A database would sum every group before it sorted them, so it is given a few at a time.
     found: list[Sum] = []
-    for leads in _leads(session, table, grouping):
-        among = {f"{grouping.columns[0]} in ({', '.join('?' * len(leads))})": leads}
-        found += _sums(session, table, grouping, among, limit - len(found))
+    for leads in _leads(session, table, query):
+        among = {f"{query.columns[0]} in ({', '.join('?' * len(leads))})": leads}
+        found += _sums(session, table, query, among, limit - len(found))
         if len(found) == limit:
             break
     return found
 
 
-def _leads(session: Session, table: rows.Table, grouping: Grouping) -> Iterator[tuple[str, ...]]:
+def _leads(session: Session, table: rows.Table, query: SummaryQuery) -> Iterator[tuple[str, ...]]:
     """The values of the first column, in order and in growing batches, by hopping on its index."""
-    lead, start, count = grouping.columns[0], (*grouping.after, "")[0], 1
+    lead, start, count = query.columns[0], (*query.after, "")[0], 1
     if lead == "day":
-        start = max(start, grouping.first_day)
+        start = max(start, query.first_day)
     hop = (
         f"with recursive leads (found) as (select min({lead}) from {table.name} where {lead} >= ? "
         f"union all select (select min({lead}) from {table.name} where {lead} > found) "
@@ -60,7 +60,7 @@ def _leads(session: Session, table: rows.Table, grouping: Grouping) -> Iterator[
     )
     while True:
         found = [value for (value,) in session.run(hop, [start, count + 1]) if value is not None]
-        if not found or (lead == "day" and found[0] > grouping.last_day):
+        if not found or (lead == "day" and found[0] > query.last_day):
             return
         yield tuple(found[:count])
         if len(found) <= count:
@@ -69,14 +69,14 @@ def _leads(session: Session, table: rows.Table, grouping: Grouping) -> Iterator[
 
 
 def _sums(
-    session: Session, table: rows.Table, grouping: Grouping, only: rows.Conditions, limit: int
+    session: Session, table: rows.Table, query: SummaryQuery, only: rows.Conditions, limit: int
 ) -> list[Sum]:
-    group, width = ", ".join(grouping.columns), len(grouping.columns)
+    group, width = ", ".join(query.columns), len(query.columns)
     where, parameters = rows.where(
         {
             **only,
-            "day between ? and ?": (grouping.first_day, grouping.last_day),
-            f"({group}) > ({', '.join('?' * width)})": grouping.after,
+            "day between ? and ?": (query.first_day, query.last_day),
+            f"({group}) > ({', '.join('?' * width)})": query.after,
         }
     )
     found = session.run(

@@ -10,14 +10,14 @@ from operator import add
 
 from msgspec.structs import astuple
 
-from authz.ledger import CircuitKey, CounterKey, Ledger, TotalKey
-from authz.policy import Change, Entry, Mark, News
-from authz.providers.breakers import Circuit
+from authz.rules.budgets.events import Event
+from authz.rules.budgets.ledger import CircuitKey, CounterKey, Ledger, TotalKey
+from authz.rules.budgets.limits import Spend
+from authz.rules.policy.entries import Change, Entry, PolicyUpdate, Position
+from authz.rules.providers.breakers import Circuit
 from authz.store import rows
 from authz.store.engine import STAMP, Row, WritingSession
-from authz.store.news import news_since
-from authz.tenants.budgets import Spend
-from authz.tenants.usage import Event
+from authz.store.policy_updates import updates_since
 
 
 class Transaction:
@@ -30,11 +30,11 @@ class Transaction:
         # Also puts right what a change announced before it failed to commit.
         self._session.announce(self._session.run(STAMP)[0][0])
 
-    def lock_policy(self, known: Mark) -> News:
+    def lock_policy(self, known: Position) -> PolicyUpdate:
         """What has changed since, to which nobody else can now add."""
         self._session.lock("policy")
         # Read here, because behind a pooler those who wait for the lock may have every connection.
-        return news_since(known, self._session.run)
+        return updates_since(known, self._session.run)
 
     def lock_tenants(self, tenants: Iterable[str]) -> None:
         self._session.lock("tenant", tenants)

@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from authz.errors import Unavailable
-from authz.store.grouping import PATIENCE_SECONDS, TOO_SLOW, GroupQueue
+from authz.store.batch_queue import TIMEOUT_SECONDS, TOO_SLOW, BatchQueue
 from authz.store.store import Store
 from authz.store.transaction import Transaction
 
@@ -29,7 +29,7 @@ class Writer:
         self._store, self._on_commit = store, on_commit
         self._fault: str | None = None
         self._stalls_at = inf
-        self._queue = GroupQueue("authz-writer", self._commit, when_idle=self._probe)
+        self._queue = BatchQueue("authz-writer", self._commit, when_idle=self._probe)
 
     def fault(self) -> str | None:
         """Why the store is unusable, if it is."""
@@ -43,7 +43,7 @@ class Writer:
 
     def run(self, work: Callable[[Transaction], Result]) -> Result:
         """Do one piece of work in a transaction of its own."""
-        given_up_at = monotonic() + PATIENCE_SECONDS
+        given_up_at = monotonic() + TIMEOUT_SECONDS
 
         def unless_given_up(transaction: Transaction, _: object) -> list[Result]:
             outcome = work(transaction)

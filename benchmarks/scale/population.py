@@ -9,17 +9,18 @@ from itertools import islice
 from random import Random
 from typing import NamedTuple
 
-from authz.brokers.consent import Grant, Standing
-from authz.brokers.installation import DEFAULT_CLUSTER, SHARED
-from authz.brokers.manifest import read_manifest
-from authz.config import Config
-from authz.ledger import Ledger
-from authz.policy import Change, ChangeKind, Entry
+from authz.rules.brokers.consent import Grant, Standing
+from authz.rules.brokers.installation import DEFAULT_CLUSTER, SHARED
+from authz.rules.brokers.manifest import read_manifest
+from authz.rules.budgets.events import Event, UsageStatus, new_reservation_id
+from authz.rules.budgets.ledger import Ledger
+from authz.rules.budgets.limits import Limit, Spend
+from authz.rules.budgets.windows import SECONDS_A_DAY, day_at
+from authz.rules.policy.config import Config
+from authz.rules.policy.entries import Change, ChangeKind, Entry
+from authz.rules.tenants.tokens import ISSUED, Terms, Token, digest_of, token_id_of
 from authz.store import Store, open_store
 from authz.store.store import is_url
-from authz.tenants.budgets import SECONDS_A_DAY, Limit, Spend, day_at
-from authz.tenants.tokens import ISSUED, Terms, Token, digest_of, token_id_of
-from authz.tenants.usage import Event, UsageStatus, new_reservation_id
 from benchmarks.speed.workload import MANIFEST, REQUESTED
 
 DAYS = 30

@@ -7,7 +7,7 @@ from itertools import product
 from random import Random
 
 from authz.client import Client
-from authz.tenants.budgets import SECONDS_A_DAY, day_at
+from authz.rules.budgets.windows import SECONDS_A_DAY, day_at
 from authz.v1.check_pb2 import BatchCheckRequest, CheckRequest
 from benchmarks.scale.population import DAYS, PROVIDERS, Population, broker_id, secret, tenant
 from benchmarks.speed.contenders.authz_served import charge_in, decision_in, decisions_in, grpc_load

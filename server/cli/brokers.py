@@ -3,10 +3,11 @@
 import click
 
 from authz import Broker, BrokerState
+from authz.authority.files import load
 from authz.client import Client
-from authz.files import load, parse_json
+from authz.values.formats import parse_json
 
-from ..validating import misspelt_keys
+from .file_checks import misspelt_keys
 from .options import FILE, actor_option, cluster_option, every, with_server
 from .output import Output, Styled
 

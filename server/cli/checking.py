@@ -9,10 +9,10 @@ from msgspec.structs import asdict
 
 from authz import Budget, Decision, Explanation, NotFound, Reason, StageOutcome
 from authz.client import Client
-from authz.fields import MAX_CONTENT_BYTES, is_metered
-from authz.files import parse
+from authz.values.fields import MAX_CONTENT_BYTES, is_metered
+from authz.values.formats import parse
 
-from ..journal import Line
+from ..dispatch.log import LogLine
 from .options import cluster_option, secret, setting, together, with_server
 from .output import NO, OK, Output, Styled, dollars, shown
 
@@ -117,13 +117,13 @@ def explain(
     return OK if explanation else NO
 
 
-def _find(request_id: str, log: IO[bytes]) -> Line:
+def _find(request_id: str, log: IO[bytes]) -> LogLine:
     """The request's last denial or failure, else its last allow."""
     wanted, found = msgspec.json.encode(request_id), []
     for text in log:
         if wanted in text:
             try:  # A log collector may have put something in front.
-                found.append(msgspec.json.decode(text[text.find(b"{") :], type=Line))
+                found.append(msgspec.json.decode(text[text.find(b"{") :], type=LogLine))
             except msgspec.DecodeError:
                 continue
     lines = [line for line in found if line.request_id == request_id and line.event != "changed"]
@@ -135,7 +135,7 @@ def _find(request_id: str, log: IO[bytes]) -> Line:
     return max(reversed(lines), key=lambda line: line.event != "allowed")
 
 
-def _show_logged(out: Output, line: Line) -> None:
+def _show_logged(out: Output, line: LogLine) -> None:
     verdict = Styled(line.event.upper(), "green" if line.event == "allowed" else "red")
     out.line(verdict, line.reason, "at", line.time)
     out.line(line.message)

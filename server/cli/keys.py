@@ -11,11 +11,12 @@ from tempfile import NamedTemporaryFile
 import click
 
 from authz import FailedPrecondition
-from authz.files import load, parse_json
-from authz.tenants.tokens import digest_of
-from authz.validation import read
+from authz.authority.files import load
+from authz.rules.tenants.tokens import digest_of
+from authz.values.formats import parse_json
+from authz.values.validation import read
 
-from ..callers import HASHED, ROLES, Caller, parse_keys
+from ..dispatch.callers import HASHED, ROLES, Caller, parse_keys
 from .options import FILE, setting
 from .output import Output, with_output
 

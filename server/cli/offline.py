@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from authz.files import load, parse_json
+from authz.authority.files import load
+from authz.values.formats import parse_json
 
 from .options import FILE, listed
 from .output import NO, OK, Output, Styled, with_output
@@ -26,13 +27,13 @@ def validate(out: Output, files: tuple[str, ...], strict: bool, **named: tuple[s
     Without a flag, a file is a configuration if it ends in .toml, tokens or keys if its name says
     so, and otherwise a manifest.
     """
-    from .. import validating
+    from . import file_checks
 
-    given = [(validating.kind_of(path), path) for path in files]
+    given = [(file_checks.kind_of(path), path) for path in files]
     given += [(kind, path) for kind, paths in named.items() for path in paths]
     if not given:
         raise click.UsageError("give at least one file")
-    reports = validating.validate(given)
+    reports = file_checks.validate(given)
     if not out.as_json({"files": reports}):
         for report in reports:
             verdict = Styled("invalid", "red") if report.problems else Styled("valid", "green")
@@ -48,7 +49,7 @@ def validate(out: Output, files: tuple[str, ...], strict: bool, **named: tuple[s
 @with_output
 def test(out: Output, files: tuple[str, ...]) -> int:
     """Run files of expected decisions, with no server."""
-    from ..scenarios import load_suite, run_offline
+    from .scenarios import load_suite, run_offline
 
     suites = [(path, load_suite(path)) for path in files]
     results = [

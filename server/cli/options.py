@@ -13,7 +13,7 @@ import grpc
 
 from authz import Page, Unauthenticated, Unavailable
 from authz.client import Client
-from authz.fields import MAX_LIST
+from authz.values.fields import MAX_LIST
 
 from .output import with_output
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
-from authz.authority import DEFAULT_RETENTION_DAYS
-from authz.store import moving
+from authz.authority.authority import DEFAULT_RETENTION_DAYS
+from authz.store import copying
 
-from ..addresses import Address
-from ..serve import serve as run_server
-from ..settings import Settings
-from ..tls import Tls
+from ..process.addresses import Address
+from ..process.serve import serve as run_server
+from ..process.settings import Settings
+from ..process.tls import Tls
 from .options import FILE, PEM, Decorator, setting
 from .output import Output, with_output
 
@@ -57,7 +57,7 @@ def serve(
 @with_output
 def backup(out: Output, db: str, destination: Path) -> None:
     """Copy an SQLite store, while it is in use, to a new file."""
-    moving.back_up(db, destination)
+    copying.back_up(db, destination)
     size = destination.stat().st_size
     if not out.as_json({"backup": str(destination), "bytes": size}):
         out.line(f"Backed up {db} to {destination} ({size:,} bytes).")
@@ -69,6 +69,6 @@ def backup(out: Output, db: str, destination: Path) -> None:
 @with_output
 def migrate(out: Output, source: str, to: str) -> None:
     """Copy everything from SQLite to PostgreSQL."""
-    counts = moving.migrate(source, to)
+    counts = copying.migrate(source, to)
     if not out.as_json({"rows": counts}):
         out.table(["Table", "Rows copied"], counts.items(), numbers=["Rows copied"])

@@ -8,11 +8,12 @@ from typing import Any
 import click
 import msgspec
 
-from authz import FailedPrecondition, IssuedToken, Limit, NotFound, TokenInfo, TokenState, fields
+from authz import FailedPrecondition, IssuedToken, Limit, NotFound, TokenInfo, TokenState
 from authz.client import Client
 from authz.errors import did_you_mean, quoted
-from authz.requests import CLEARABLE
-from authz.tenants.tokens import FILE
+from authz.rules.requests import CLEARABLE
+from authz.rules.tenants.tokens import FILE
+from authz.values import fields
 
 from .options import actor_option, every, listed, together, with_server
 from .output import Output, Styled, shown

@@ -9,7 +9,7 @@ import click
 
 from authz import UsageEvent, UsageRow
 from authz.client import Client
-from authz.requests import GROUPINGS
+from authz.rules.requests import GROUPINGS
 
 from .options import every, listed, with_server
 from .output import Output, Styled, aligned_dollars, dollars, shown

@@ -11,16 +11,15 @@ import msgspec
 from starlette.datastructures import QueryParams
 
 from authz import AuthzError, Forbidden, InvalidArgument
-from authz.asgi import Receive, Scope, Send, read_body, respond
-from authz.files import parse, parse_json
-from authz.headers import REQUEST_ID, Headers, given_request_id, header_map
-from authz.validation import wrong_type
-from authz.wire import RPCS
+from authz.transport.asgi import Receive, Scope, Send, read_body, respond
+from authz.transport.headers import REQUEST_ID, Headers, given_request_id, header_map
+from authz.transport.protobuf import RPCS
+from authz.values.formats import parse, parse_json
+from authz.values.validation import wrong_type
 
-from ..addresses import is_loopback
-from ..callers import Caller
-from ..desk import Desk, Fields
-from ..threads import Pool, about_to_wait, refuse_if_shed
+from ..dispatch.admission import Pool, about_to_wait, refuse_if_shed
+from ..dispatch.callers import Caller, is_loopback
+from ..dispatch.dispatcher import Dispatcher, Fields
 
 T = TypeVar("T")
 
@@ -69,15 +68,15 @@ class Exchange:
     """One request, and the means to answer it."""
 
     def __init__(
-        self, scope: Scope, receive: Receive, desk: Desk, pool: Pool, operation: str
+        self, scope: Scope, receive: Receive, dispatcher: Dispatcher, pool: Pool, operation: str
     ) -> None:
-        self.scope, self.desk, self.operation = scope, desk, operation
+        self.scope, self.dispatcher, self.operation = scope, dispatcher, operation
         self._receive, self._pool = receive, pool
         self.headers = header_map([(k.decode("latin-1"), v) for k, v in scope["headers"]])
-        self.request_id = given_request_id(self.headers) or next(desk.request_ids)
+        self.request_id = given_request_id(self.headers) or next(dispatcher.request_ids)
 
     def admit(self) -> Caller:
-        return self.desk.gate.admit(self.operation, self.headers)
+        return self.dispatcher.callers.admit(self.operation, self.headers)
 
     async def blocking(self, work: Callable[[], T]) -> T:
         """Run what may wait for the store, away from the event loop."""
@@ -100,7 +99,7 @@ class Exchange:
         """The route's operation, answered in the shape of its RPC's response."""
         headers = self.headers | {REQUEST_ID: self.request_id}
         result = await self.blocking(
-            partial(self.desk.perform, self.operation, fields, caller, headers)
+            partial(self.dispatcher.perform, self.operation, fields, caller, headers)
         )
         return RPCS[self.operation].response_fields(result)
 
@@ -152,19 +151,21 @@ class Endpoint(NamedTuple):
 class Responder:
     """An endpoint as an ASGI application."""
 
-    def __init__(self, endpoint: Endpoint, desk: Desk, pool: Pool) -> None:
-        self._endpoint, self._desk, self._pool = endpoint, desk, pool
+    def __init__(self, endpoint: Endpoint, dispatcher: Dispatcher, pool: Pool) -> None:
+        self._endpoint, self._dispatcher, self._pool = endpoint, dispatcher, pool
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        endpoint, desk = self._endpoint, self._desk
-        exchange = Exchange(scope, receive, desk, self._pool, endpoint.operation)
+        endpoint, dispatcher = self._endpoint, self._dispatcher
+        exchange = Exchange(scope, receive, dispatcher, self._pool, endpoint.operation)
         try:
-            if desk.gate.file is None:
+            if dispatcher.callers.file is None:
                 _require_local_host(exchange.headers.get("host", ""))
             answer = await endpoint.answer(exchange)
             reply = answer if isinstance(answer, Reply) else json_reply(answer)
         except Exception as error:
-            reply = error_reply(desk.note_failure(error, endpoint.operation, exchange.request_id))
+            reply = error_reply(
+                dispatcher.note_failure(error, endpoint.operation, exchange.request_id)
+            )
         told = {**reply.headers, REQUEST_ID: exchange.request_id}
         await respond(send, reply.status, told, reply.body)
 

@@ -1,10 +1,10 @@
 """Forward-auth, for nginx and Traefik. The query string is the route; 2xx is the only yes."""
 
 from authz import AuthzError, Decision
-from authz.fields import MAX_CONTENT_BYTES
-from authz.web import body_size, rejection
+from authz.transport.http_guard import body_size, rejection
+from authz.values.fields import MAX_CONTENT_BYTES
 
-from ..proxied import ProxiedRequest, Route, judge, upstream_headers
+from ..dispatch.proxied import ProxiedRequest, Route, judge, upstream_headers
 from .endpoints import Endpoint, Exchange, Reply
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
@@ -15,7 +15,7 @@ async def _forward_auth(exchange: Exchange) -> Reply:
     try:
         outcome = await _decide(exchange)
     except AuthzError as error:
-        outcome = exchange.desk.note_failure(error, "check", exchange.request_id)
+        outcome = exchange.dispatcher.note_failure(error, "check", exchange.request_id)
     if isinstance(outcome, Decision) and outcome.allowed:
         return Reply(200, b"", upstream_headers(outcome))
 
@@ -40,7 +40,9 @@ async def _decide(exchange: Exchange) -> Decision:
         size=body_size(headers, body),
         whole=True,
     )
-    return await exchange.blocking(lambda: judge(exchange.desk, caller, Route, options, asked)[0])
+    return await exchange.blocking(
+        lambda: judge(exchange.dispatcher, caller, Route, options, asked)[0]
+    )
 
 
 ENDPOINTS = (Endpoint(_METHODS, "/v1/forward-auth", "check", _forward_auth),)

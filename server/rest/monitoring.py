@@ -14,13 +14,15 @@ async def _health(_: Exchange) -> dict[str, str]:
 
 async def _readiness(exchange: Exchange) -> Reply:
     # Not on the doors' threads: a busy server is still a ready one.
-    readiness = await asyncio.to_thread(exchange.desk.readiness)
+    readiness = await asyncio.to_thread(exchange.dispatcher.readiness)
     return json_reply(readiness, 200 if readiness else 503)
 
 
 async def _metrics(exchange: Exchange) -> Reply:
     exchange.admit()
-    families = exchange.desk.metrics.families(await asyncio.to_thread(exchange.desk.readiness))
+    families = exchange.dispatcher.metrics.families(
+        await asyncio.to_thread(exchange.dispatcher.readiness)
+    )
     text = generate_latest(SimpleNamespace(collect=lambda: families))
     return Reply(200, text, {"content-type": CONTENT_TYPE_PLAIN_0_0_4})
 

@@ -4,11 +4,11 @@ from functools import partial
 from typing import Any
 
 from authz import Forbidden
-from authz.headers import KEY, can_echo, credentials
-from authz.web import refuse_unset
+from authz.transport.headers import KEY, can_echo, credentials
+from authz.transport.http_guard import refuse_unset
 
-from ..callers import Caller
-from ..desk import Fields
+from ..dispatch.callers import Caller
+from ..dispatch.dispatcher import Fields
 from .endpoints import Endpoint, Exchange
 
 _A_TENANT = Caller("", "viewer")
@@ -22,11 +22,13 @@ async def _post(exchange: Exchange) -> Fields:
 async def _check(exchange: Exchange) -> Any:
     caller, fields = exchange.admit(), await exchange.fields()
     refuse_unset(fields)
-    desk, headers = exchange.desk, exchange.headers
-    if credentials(headers) or desk.may_wait([fields]):
-        decision = await exchange.blocking(partial(desk.perform, "check", fields, caller, headers))
+    dispatcher, headers = exchange.dispatcher, exchange.headers
+    if credentials(headers) or dispatcher.may_wait([fields]):
+        decision = await exchange.blocking(
+            partial(dispatcher.perform, "check", fields, caller, headers)
+        )
     else:  # The hop to another thread would cost more than the decision.
-        decision = desk.perform("check", fields, caller, headers)
+        decision = dispatcher.perform("check", fields, caller, headers)
     if can_echo(decision.request_id):
         exchange.request_id = decision.request_id
     return decision
@@ -38,7 +40,9 @@ async def _report(exchange: Exchange) -> Fields:
     caller = _A_TENANT if presented and KEY not in exchange.headers else exchange.admit()
     fields = exchange.query(lists=["group_by"])
     if presented:
-        tenant = await exchange.blocking(partial(exchange.desk.authority.tenant_of, **presented))
+        tenant = await exchange.blocking(
+            partial(exchange.dispatcher.authority.tenant_of, **presented)
+        )
         if fields.get("tenant", "") not in ("", tenant):
             raise Forbidden("a tenant's token shows only that tenant")
         fields["tenant"] = tenant

@@ -4,7 +4,7 @@ from typing import Any
 
 from authz import InvalidArgument
 
-from ..desk import Fields
+from ..dispatch.dispatcher import Fields
 from .endpoints import Endpoint, Exchange
 
 _ROOT = "/api/broker_workshop"

@@ -12,7 +12,7 @@ from typing import Any
 import grpc
 from grpc_health.v1 import health_pb2
 
-from ..threads import Pool
+from ..dispatch.admission import Pool
 
 _messages: Any = health_pb2
 _Response = _messages.HealthCheckResponse

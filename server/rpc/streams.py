@@ -7,11 +7,11 @@ from typing import TypeVar
 import grpc
 
 from authz import AuthzError
-from authz.headers import header_map
+from authz.transport.headers import header_map
 
-from ..callers import Caller
-from ..desk import Desk
-from ..threads import Pool, about_to_wait, refuse_if_shed
+from ..dispatch.admission import Pool, about_to_wait, refuse_if_shed
+from ..dispatch.callers import Caller
+from ..dispatch.dispatcher import Dispatcher
 from .statuses import abort
 
 Handler = TypeVar("Handler")
@@ -20,8 +20,8 @@ _MOST_STREAMS = 512
 
 
 class Streams:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
         self._pool = Pool("authz-stream", threads=_MOST_STREAMS, backlog=0)
         self._open: set[grpc.ServicerContext] = set()
 
@@ -35,9 +35,11 @@ class Streams:
         try:
             refuse_if_shed()
             about_to_wait()
-            yield self._desk.gate.admit(operation, header_map(context.invocation_metadata()))
+            yield self._dispatcher.callers.admit(
+                operation, header_map(context.invocation_metadata())
+            )
         except AuthzError as error:
-            abort(context, self._desk.note_failure(error, operation, None))
+            abort(context, self._dispatcher.note_failure(error, operation, None))
         finally:
             self._open.discard(context)
 

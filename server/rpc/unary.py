@@ -12,7 +12,7 @@ import grpc
 from authz import InvalidArgument
 from authz.errors import Problem
 
-from ..threads import Pool
+from ..dispatch.admission import Pool
 
 Messages = Iterator[bytes]
 

@@ -10,8 +10,8 @@ from google.rpc import error_details_pb2
 from grpc_status import rpc_status
 
 from authz import Authority, AuthzError
-from authz.wire import RPCS, fields_of
-from authz_server.scenarios import call_library
+from authz.transport.protobuf import RPCS, fields_of
+from authz_server.cli.scenarios import call_library
 from tests.support.servers import Server
 
 

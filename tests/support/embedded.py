@@ -4,14 +4,14 @@ from array import array
 from contextlib import ExitStack
 
 from authz import Authority
-from authz_server.addresses import Address
-from authz_server.callers import Gate
-from authz_server.desk import Desk
-from authz_server.journal import Journal
-from authz_server.metrics import ROW_LENGTH, Metrics
-from authz_server.rest.door import HttpDoor
-from authz_server.rpc.door import GrpcDoor
-from authz_server.settings import Settings
+from authz_server.dispatch.callers import Callers
+from authz_server.dispatch.dispatcher import Dispatcher
+from authz_server.dispatch.log import Log
+from authz_server.dispatch.metrics import ROW_LENGTH, Metrics
+from authz_server.process.addresses import Address
+from authz_server.process.settings import Settings
+from authz_server.rest.server import HttpServer
+from authz_server.rpc.server import GrpcServer
 
 
 class Embedded(ExitStack):
@@ -22,7 +22,14 @@ class Embedded(ExitStack):
         self.address, self.url = str(settings.listen), f"http://{settings.http}"
         self.authority = self.enter_context(Authority(db, **options))
         metrics = Metrics(array("d", [0] * ROW_LENGTH), 0)
-        self.desk = Desk(self.authority, Gate(keys), Journal(), metrics, settings)
-        self.callback(GrpcDoor(self.desk, settings).stop, 0)
+        self.dispatcher = Dispatcher(
+            self.authority,
+            Callers(keys),
+            Log(),
+            metrics,
+            log_allows=False,
+            store_is_remote="://" in db,
+        )
+        self.callback(GrpcServer(self.dispatcher, self.address).stop, 0)
         if http:
-            self.callback(HttpDoor(self.desk, settings.http, settings).stop, 0)
+            self.callback(HttpServer(self.dispatcher, settings.http.listen(shared=False)).stop, 0)

@@ -10,7 +10,7 @@ from envoy.service.auth.v3.external_auth_pb2_grpc import AuthorizationStub
 
 from authz import AuthzError
 from authz.client import AsyncClient, Client
-from authz.wire import RPCS
+from authz.transport.protobuf import RPCS
 from tests.support.doors import Connection, Refused
 from tests.support.embedded import Embedded
 from tests.support.proxies import http_client

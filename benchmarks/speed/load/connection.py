@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from benchmarks.speed.rounds import WrongAnswer
 
-PATIENCE_SECONDS = 20
+TIMEOUT_SECONDS = 20
 
 
 class Call(NamedTuple):
@@ -23,7 +23,7 @@ class Reply(NamedTuple):
 
 class Connection(ABC):
     def __init__(self, port: int) -> None:
-        self.socket = socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS)
+        self.socket = socket.create_connection(("127.0.0.1", port), TIMEOUT_SECONDS)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     @abstractmethod

@@ -9,7 +9,7 @@ from statistics import quantiles
 from time import perf_counter, thread_time
 from typing import NamedTuple
 
-from benchmarks.speed.load.connection import PATIENCE_SECONDS, Call, Connection
+from benchmarks.speed.load.connection import TIMEOUT_SECONDS, Call, Connection
 from benchmarks.speed.rounds import Sample, WrongAnswer
 from tests.support.resources import cpu_seconds, resident_bytes
 
@@ -69,8 +69,8 @@ class Load:
             sent += self.shape.calls_on_each
 
         while len(latencies) < sent:
-            if not (ready := poller.poll(PATIENCE_SECONDS)):
-                raise WrongAnswer(f"no reply for {PATIENCE_SECONDS} s")
+            if not (ready := poller.poll(TIMEOUT_SECONDS)):
+                raise WrongAnswer(f"no reply for {TIMEOUT_SECONDS} s")
             for descriptor, _ in ready:
                 connection = connections[descriptor]
                 replies, now = list(connection.receive()), perf_counter()

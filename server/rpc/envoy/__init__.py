@@ -7,21 +7,23 @@ import grpc
 from envoy.service.accesslog.v3 import als_pb2, als_pb2_grpc
 from envoy.service.auth.v3 import external_auth_pb2
 
-from ...desk import Desk
-from ...threads import Pool
+from ...dispatch.admission import Pool
+from ...dispatch.dispatcher import Dispatcher
 from ..streams import Streams
 from ..unary import unary_handler
 from .access_log import access_log_handler
 from .authorization import authorize
 
 
-def add_envoy_services(server: grpc.Server, desk: Desk, pool: Pool, streams: Streams) -> list[str]:
+def add_envoy_services(
+    server: grpc.Server, dispatcher: Dispatcher, pool: Pool, streams: Streams
+) -> list[str]:
     server.add_registered_method_handlers(
         external_auth_pb2.DESCRIPTOR.services_by_name["Authorization"].full_name,
-        {"Check": unary_handler(partial(authorize, desk), pool)},
+        {"Check": unary_handler(partial(authorize, dispatcher), pool)},
     )
     als_pb2_grpc.add_AccessLogServiceServicer_to_server(
-        SimpleNamespace(StreamAccessLogs=access_log_handler(desk, streams)), server
+        SimpleNamespace(StreamAccessLogs=access_log_handler(dispatcher, streams)), server
     )
     return [
         service.full_name

@@ -13,11 +13,11 @@ from envoy.data.accesslog.v3.accesslog_pb2 import AccessLogType
 from envoy.service.accesslog.v3.als_pb2 import StreamAccessLogsResponse
 
 from authz import UsageStatus
-from authz.headers import header_map, number_in
-from authz.web import usage_status
+from authz.transport.headers import header_map, number_in
+from authz.transport.http_guard import usage_status
 
-from ...callers import Caller
-from ...desk import Desk, Fields
+from ...dispatch.callers import Caller
+from ...dispatch.dispatcher import Dispatcher, Fields
 from ..streams import Streams
 
 _FILTER = "envoy.filters.http.ext_authz"
@@ -26,22 +26,24 @@ _SETTLING_THREADS = 32  # so that the entries of one message share a commit
 
 
 def access_log_handler(
-    desk: Desk, streams: Streams
+    dispatcher: Dispatcher, streams: Streams
 ) -> Callable[[Iterator[Any], grpc.ServicerContext], Any]:
     settlers = ThreadPoolExecutor(_SETTLING_THREADS, "authz-settle")
 
     def settle(caller: Caller, report: Fields) -> None:
         try:
-            desk.perform("usage", report, caller, {})
+            dispatcher.perform("usage", report, caller, {})
         except Exception as error:  # One bad entry must not cost the rest of the stream.
-            desk.note_failure(error, "usage", None)
+            dispatcher.note_failure(error, "usage", None)
 
     @streams.apart
     def receive(messages: Iterator[Any], context: grpc.ServicerContext) -> Any:
         with streams.admitted("usage", context):
             for message in messages:
                 # Asked each time, since a stream can outlive its key.
-                caller = desk.gate.admit("usage", header_map(context.invocation_metadata()))
+                caller = dispatcher.callers.admit(
+                    "usage", header_map(context.invocation_metadata())
+                )
                 reports = filter(None, map(_report, message.http_logs.log_entry))
                 list(settlers.map(partial(settle, caller), reports))
         return StreamAccessLogsResponse()

@@ -13,19 +13,13 @@ from envoy.service.auth.v3.external_auth_pb2 import CheckRequest, CheckResponse
 from google.rpc import code_pb2
 
 from authz import AuthzError, Decision
-from authz.fields import Name, one_of
-from authz.headers import (
-    AUTHORIZATION,
-    REQUEST_ID,
-    Headers,
-    given_request_id,
-    header_map,
-)
-from authz.web import body_size, rejection
+from authz.transport.headers import AUTHORIZATION, REQUEST_ID, Headers, given_request_id, header_map
+from authz.transport.http_guard import body_size, rejection
+from authz.values.fields import Name, one_of
 
-from ...desk import Desk
-from ...proxied import ProxiedRequest, Route, judge, upstream_headers
-from ...threads import refuse_if_shed
+from ...dispatch.admission import refuse_if_shed
+from ...dispatch.dispatcher import Dispatcher
+from ...dispatch.proxied import ProxiedRequest, Route, judge, upstream_headers
 from ..unary import Messages, request_in
 
 
@@ -34,21 +28,23 @@ class EnvoyRoute(Route):
     settle: Annotated[str, one_of("access_log", "application")] = "access_log"
 
 
-def authorize(desk: Desk, messages: Messages, context: grpc.ServicerContext) -> Any:
-    request_id = next(desk.request_ids)
+def authorize(dispatcher: Dispatcher, messages: Messages, context: grpc.ServicerContext) -> Any:
+    request_id = next(dispatcher.request_ids)
     try:
         refuse_if_shed()
-        caller = desk.gate.admit("check", header_map(context.invocation_metadata()))
+        caller = dispatcher.callers.admit("check", header_map(context.invocation_metadata()))
         attributes = CheckRequest.FromString(request_in(messages)).attributes
         asked = _proxied(attributes.request.http, request_id)
         request_id = asked.request_id
-        decision, route = judge(desk, caller, EnvoyRoute, attributes.context_extensions, asked)
+        decision, route = judge(
+            dispatcher, caller, EnvoyRoute, attributes.context_extensions, asked
+        )
         if decision and isinstance(route, EnvoyRoute):
             response = _allow(decision, route, asked.headers)
         else:
             response = _deny(decision, request_id)
     except Exception as error:
-        response = _deny(desk.note_failure(error, "check", request_id), request_id)
+        response = _deny(dispatcher.note_failure(error, "check", request_id), request_id)
     return response.SerializeToString()
 
 

@@ -1,0 +1,1 @@
+"""The methods that the Authority and both clients share, with their signatures and help."""

@@ -1,0 +1,1 @@
+"""The Authority, which connects the rules to the store, the clock and the watched files."""

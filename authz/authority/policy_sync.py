@@ -1,0 +1,94 @@
+"""Keeps the snapshot current with the store, before every use, and with the watched files."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from authz.authority.files import FilePath, WatchedFile
+from authz.errors import Unavailable
+from authz.rules.policy.config import Config, parse_config
+from authz.rules.policy.entries import PolicyUpdate, Position
+from authz.rules.policy.snapshot import Snapshot
+from authz.rules.tenants.tokens import Token
+from authz.rules.tenants.tokens_file import parse_tokens
+from authz.store import Store
+from authz.store.batch_queue import TIMEOUT_SECONDS, TOO_SLOW
+
+log = logging.getLogger("authz")
+
+
+class Files:
+    """The tokens file and the configuration, read before anything else is touched."""
+
+    def __init__(self, tokens: FilePath | None, config: FilePath | None) -> None:
+        self.tokens = None if tokens is None else WatchedFile(tokens, parse_tokens)
+        self.config = None if config is None else WatchedFile(config, parse_config)
+
+    def refused(self) -> tuple[str, ...]:
+        return tuple(name for name, file in vars(self).items() if file and file.error)
+
+
+class PolicySync:
+    def __init__(self, store: Store, files: Files, now: float) -> None:
+        self._store, self.files = store, files
+        self._fetching = threading.Lock()
+        self._fetches_begun = self._fetches_done = 0
+        self._updating = threading.Lock()
+        self._reloading = threading.Lock()
+        self._snapshot = Snapshot(files.config.contents if files.config else Config())
+        self.fresh()
+        if files.tokens:
+            self._set_tokens(files.tokens.contents, now)
+
+    @property
+    def config(self) -> Config:
+        return self._snapshot.config
+
+    def fresh(self) -> Snapshot:
+        """The snapshot, with every change that was committed before this call began."""
+        if self._store.stamp() != self._snapshot.position.stamp:
+            begun = self._fetches_begun
+            if not self._fetching.acquire(timeout=TIMEOUT_SECONDS):
+                raise Unavailable(TOO_SLOW)
+            try:
+                if self._fetches_done <= begun:  # One that began after this call serves it too.
+                    self._fetches_begun += 1
+                    self.caught_up(self._store.updates_since)
+                    self._fetches_done = self._fetches_begun
+            finally:
+                self._fetching.release()
+        return self._snapshot
+
+    def caught_up(self, fetch: Callable[[Position], PolicyUpdate]) -> Snapshot:
+        while True:
+            snapshot = self._snapshot
+            update = fetch(snapshot.position)
+            with self._updating:
+                if snapshot is not self._snapshot:
+                    continue  # Another thread has found the store rewound.
+                if update.rewound:
+                    log.error(
+                        "the store has gone back in time, to revision %d", update.position.revision
+                    )
+                    snapshot = snapshot.afresh()
+                if snapshot.position.revision < update.position.revision:
+                    snapshot.apply(update.entries, update.position)
+                self._snapshot = snapshot
+                return snapshot
+
+    def reload(self, now: float) -> None:
+        tokens, config = self.files.tokens, self.files.config
+        with self._reloading:
+            if config and config.reload():
+                with self._updating:
+                    self._snapshot.set_config(config.contents)
+            if tokens and tokens.reload():
+                self._set_tokens(tokens.contents, now)
+
+    def _set_tokens(self, tokens: dict[str, Token], now: float) -> None:
+        with self._updating:
+            self._snapshot.set_file_tokens(tokens)
+        for token_id in tokens:
+            tenant = self._snapshot.tenants_by_token[token_id]
+            for warning in tenant.warnings(tenant.tokens[token_id], now):
+                log.warning("token %s of tenant %s: %s", token_id, tenant.name, warning)

@@ -1,0 +1,132 @@
+"""The read-only operations: each turns a request into one page, from the snapshot or the store."""
+
+from collections.abc import Iterator
+from heapq import nsmallest
+from itertools import islice
+
+from authz.errors import InvalidArgument, Problem
+from authz.rules.brokers.catalog import Capability, Catalog
+from authz.rules.brokers.prompt import Broker, describe
+from authz.rules.budgets.events import reservation_prefix
+from authz.rules.budgets.limits import Allowance, Spend
+from authz.rules.budgets.reports import LimitStatus, UsageEvent, UsageRow
+from authz.rules.budgets.windows import day_at
+from authz.rules.policy.entries import Change
+from authz.rules.policy.snapshot import Snapshot
+from authz.rules.requests import (
+    GROUPINGS,
+    LimitsStatusRequest,
+    ListBrokersRequest,
+    ListCapabilitiesRequest,
+    ListChangesRequest,
+    ListTokensRequest,
+    ListUsageEventsRequest,
+    UsageSummaryRequest,
+)
+from authz.rules.tenants.tokens import TokenInfo
+from authz.store import Store, SummaryQuery, in_page_order
+from authz.values.money import to_dollars
+from authz.values.paging import Page, bad_page_token
+
+_LARGEST_INT64 = 2**63 - 1
+
+
+def capabilities(catalog: Catalog, request: ListCapabilitiesRequest) -> list[Capability]:
+    for index, name in enumerate(request.names):
+        if name not in catalog:
+            raise InvalidArgument([Problem(("names", index), catalog.complaint_about(name))])
+    return [catalog.describe(name) for name in request.names] or list(catalog)
+
+
+def brokers(snapshot: Snapshot, request: ListBrokersRequest) -> Page[Broker]:
+    after = request.after(1)
+    found = (
+        describe(broker_id, request.cluster, standing, with_manifest=False)
+        for broker_id in sorted(snapshot.brokers)
+        if (broker_id,) > after and (standing := snapshot.standing(broker_id, request.cluster))
+    )
+    return request.page(list(islice(found, request.lookahead)), lambda each: [each.broker_id])
+
+
+def tokens(snapshot: Snapshot, request: ListTokensRequest, now: float) -> Page[TokenInfo]:
+    (after,) = request.after(1) or ("",)
+    if request.token_id:
+        candidates = [request.token_id]
+    elif request.tenant:
+        candidates = list(tenant.tokens) if (tenant := snapshot.tenants.get(request.tenant)) else []
+    else:
+        candidates = list(snapshot.tenants_by_token)
+    found = [
+        holder.describe(holder.tokens[token_id], now)
+        for token_id in nsmallest(request.lookahead, filter(after.__lt__, candidates))
+        if (holder := snapshot.tenants_by_token.get(token_id))
+        and request.tenant in (None, holder.name)
+    ]
+    return request.page(found, lambda each: [each.token_id])
+
+
+def changes(store: Store, request: ListChangesRequest) -> Page[Change]:
+    (after,) = request.after(1) or (str(request.after_revision),)
+    if not after.isdecimal() or int(after) > _LARGEST_INT64:
+        raise bad_page_token()
+    found = store.changes(int(after), request.lookahead)
+    return request.page(found, lambda change: [str(change.revision)])
+
+
+def limits(
+    snapshot: Snapshot, store: Store, request: LimitsStatusRequest, now: float
+) -> Page[LimitStatus]:
+    day, after = day_at(now), request.after(2)
+    spent = store.spent(day.name, request.tenant, after, request.lookahead)
+    scoped = islice(_live_scopes(snapshot, request.tenant, after, now), request.lookahead)
+    rows = []
+    # Each source holds its first `lookahead` keys, so the first of their union are complete.
+    for name, capability in nsmallest(request.lookahead, {*spent, *scoped}):
+        tenant = snapshot.tenants.get(name)
+        allowance = tenant.allowance(capability, now) if tenant else Allowance()
+        used = spent.get((name, capability), Spend())
+        rows.append(LimitStatus.of(name, capability, allowance, used, day))
+    return request.page(rows, lambda row: [row.tenant, row.capability])
+
+
+def _live_scopes(
+    snapshot: Snapshot, only: str | None, after: tuple[str, ...], now: float
+) -> Iterator[tuple[str, str]]:
+    for name in [only] if only else sorted(snapshot.tenants):
+        if (name,) >= after[:1] and (tenant := snapshot.tenants.get(name)):
+            scopes = {scope for token in tenant.live_tokens(now) for scope in token.terms.scopes}
+            yield from ((name, scope) for scope in sorted(scopes) if (name, scope) > after)
+
+
+def summary(store: Store, request: UsageSummaryRequest, now: float) -> Page[UsageRow]:
+    last = request.end_day or day_at(now).name
+    first = request.start_day or last
+    if first > last:
+        raise InvalidArgument.at("start_day", f"is after the last day, {last}")
+    groups = request.group_by or GROUPINGS[:3]
+    columns = in_page_order(["broker_id" if group == "broker" else group for group in groups])
+    query = SummaryQuery(columns, first, last, request.tenant, request.after(len(columns)))
+    rows = [
+        UsageRow(
+            total.requests,
+            min(total.units, _LARGEST_INT64),
+            to_dollars(total.cost_nanos),
+            total.unreported,
+            total.upstream_errors,
+            **dict(zip(columns, key, strict=True)),
+        )
+        for key, total in store.totals(query, request.lookahead)
+    ]
+    return request.page(rows, lambda row: [getattr(row, column) for column in columns])
+
+
+def events(store: Store, request: ListUsageEventsRequest) -> Page[UsageEvent]:
+    start, end = request.start_time, request.end_time
+    found = store.events(
+        tenant=request.tenant,
+        request_id=request.request_id,
+        after=max(reservation_prefix(start.timestamp()) if start else "", *request.after(1), ""),
+        before=reservation_prefix(end.timestamp()) if end else None,
+        limit=request.lookahead,
+    )
+    return request.page([UsageEvent.of(each) for each in found], lambda e: [e.reservation_id])

@@ -1,0 +1,1 @@
+"""Every decision, as pure functions. Nothing here does I/O, reads a clock or knows protobuf."""

@@ -1,0 +1,85 @@
+"""The capabilities that a manifest may request."""
+
+from collections.abc import Iterable, Iterator
+
+from authz.errors import did_you_mean, quoted
+from authz.values.fields import is_metered
+from authz.values.records import Record
+
+RISK_LEVELS = ("high", "medium", "low")
+
+
+class Capability(Record):
+    name: str
+    description: str
+    category: str
+    risk_level: str
+    default: bool
+    covers: tuple[str, ...] = ()
+
+
+_COVERS = {
+    "guild": ("rooms.write", "guild.tasks.write"),
+    "ledger": ("guild.tokens.write", "settle.trigger"),
+}
+
+# Among the built-in capabilities, exactly those of low risk are held by default.
+BUILT_IN = tuple(
+    Capability(name, description, category, risk, risk == "low", _COVERS.get(name, ()))
+    for category, name, risk, description in (
+        ("sandbox", "network", "high", "Reach other machines, and so send data out"),
+        ("sandbox", "filesystem.read", "medium", "Read files"),
+        ("sandbox", "filesystem.write", "high", "Create, change and delete files"),
+        ("sandbox", "extra_modules", "medium", "Import Python modules outside the allowlist"),
+        ("ui", "graph-editor", "low", "Show the graph editor"),
+        ("ui", "theme", "low", "Follow the app's light or dark theme"),
+        ("ui", "form-builder", "low", "Show generated forms"),
+        ("ui", "media-viewer", "low", "Show images and video"),
+        ("api", "rooms.read", "low", "See rooms and their details"),
+        ("api", "rooms.write", "medium", "Create and change rooms"),
+        ("api", "rooms.delete", "high", "Remove rooms"),
+        ("api", "guild.tasks.read", "low", "See the guild's tasks"),
+        ("api", "guild.tasks.write", "medium", "Create and change the guild's tasks"),
+        ("api", "guild.tasks.delete", "high", "Remove the guild's tasks"),
+        ("api", "guild.tokens.write", "high", "Move the guild's tokens between accounts"),
+        ("api", "profile.read", "low", "See your profile"),
+        ("api", "profile.write", "medium", "Change your profile"),
+        ("api", "agents.read", "low", "See which agents there are"),
+        ("api", "agents.chat", "medium", "Talk to agents"),
+        ("api", "storage", "low", "Keep its own keys and values"),
+        ("business", "guild", "medium", "Run a guild's rooms, posts and tasks"),
+        ("business", "ledger", "high", "Issue, transfer and settle tokens"),
+        ("business", "recipe_call", "medium", "Run local recipes, such as drafting a contract"),
+        ("business", "scheduler", "medium", "Act on a schedule"),
+        ("business", "settle.trigger", "high", "Start a settlement"),
+    )
+)
+
+
+class Catalog:
+    """The built-in capabilities, the configured ones, and every metered name."""
+
+    def __init__(self, additions: Iterable[Capability] = ()) -> None:
+        self._entries = {entry.name: entry for entry in (*BUILT_IN, *additions)}
+        self.defaults = frozenset(entry.name for entry in self if entry.default)
+
+    def __iter__(self) -> Iterator[Capability]:
+        return iter(self._entries.values())
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._entries or is_metered(name)
+
+    def describe(self, name: str) -> Capability:
+        if name in self._entries:
+            return self._entries[name]
+        if is_metered(name):
+            return Capability(name, f"Spend a tenant's budget for {name}", "metered", "high", False)
+        return Capability(name, "Not in the catalog", "unlisted", "high", False)
+
+    def covered_by(self, names: Iterable[str]) -> frozenset[str]:
+        return frozenset(covered for name in names for covered in _COVERS.get(name, ()))
+
+    def complaint_about(self, unknown: str) -> str:
+        hint = did_you_mean(unknown, self._entries) or "."
+        remedy = "Your own go under [capabilities] in the configuration"
+        return f"{quoted(unknown)} is not a known capability{hint} {remedy}"

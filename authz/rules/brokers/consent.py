@@ -1,0 +1,155 @@
+"""What a manifest and its user's answers add up to.
+
+The rules, strongest first:
+- A refusal, or a `false` in the manifest, takes a capability away.
+- Default capabilities are held without asking.
+- Any other is held when it, or one that covers it, is requested and approved.
+- Approvals count only while the manifest asks for exactly the set that the user accepted.
+"""
+
+from enum import StrEnum
+from hashlib import sha256
+
+from authz.errors import FailedPrecondition, InvalidArgument, Problem, did_you_mean, quoted
+from authz.rules.brokers.catalog import Catalog
+from authz.rules.brokers.manifest import Manifest
+from authz.rules.brokers.roles import OWNER_ROLES
+from authz.values.decision import Denial, Reason
+from authz.values.records import Record
+
+
+class BrokerState(StrEnum):
+    PENDING = "BROKER_STATE_PENDING"
+    PARTIAL = "BROKER_STATE_PARTIAL"
+    ACTIVE = "BROKER_STATE_ACTIVE"
+    DRIFTED = "BROKER_STATE_DRIFTED"
+
+
+class Grant(Record):
+    """A user's answers about one broker in one cluster."""
+
+    accepted: frozenset[str] | None = None  # what was asked for at the last approval
+    approved: frozenset[str] = frozenset()
+    refused: frozenset[str] = frozenset()
+
+
+class Standing:
+    """Where one broker stands in one cluster."""
+
+    __slots__ = ("asked", "catalog", "grant", "held", "manifest", "state")
+
+    def __init__(self, manifest: Manifest, grant: Grant, catalog: Catalog) -> None:
+        self.manifest, self.grant, self.catalog = manifest, grant, catalog
+        requested, given_up = manifest.requested, manifest.given_up
+        self.asked = (requested | catalog.covered_by(requested)) - given_up - catalog.defaults
+        drifted = grant.accepted not in (None, self.asked)
+        approved = frozenset() if drifted else grant.approved & requested
+        offered = catalog.defaults | approved | catalog.covered_by(approved)
+        self.held = offered - given_up - grant.refused
+
+        needs_consent = requested - catalog.defaults
+        if needs_consent <= self.held:
+            self.state = BrokerState.ACTIVE
+        elif drifted:
+            self.state = BrokerState.DRIFTED
+        elif needs_consent.isdisjoint(approved | grant.refused):
+            self.state = BrokerState.PENDING
+        else:
+            self.state = BrokerState.PARTIAL
+
+    @property
+    def capability_hash(self) -> str:
+        return sha256("\n".join(sorted(self.asked)).encode()).hexdigest()
+
+    def judge(self, broker_id: str, capability: str, role: str | None) -> Denial | None:
+        if capability in self.held:
+            return None
+        if role is None or self._must_be_held(capability):
+            reason = self._why_not_held(capability)
+        elif role in OWNER_ROLES or self.state not in _UNTRUSTED_STATES:
+            return None
+        else:
+            reason = _UNTRUSTED_STATES[self.state]
+        return Denial(reason, _MESSAGES[reason].format(broker=broker_id, capability=capability))
+
+    def approve(self, names: tuple[str, ...], shown_hash: str | None) -> Grant:
+        if shown_hash not in (None, self.capability_hash):
+            raise FailedPrecondition(
+                "capability_hash is not the current one, so the manifest has changed since the "
+                "user was asked; show the prompt again"
+            )
+        requested = self.manifest.requested
+        # For these an approval gives nothing; it only lifts a refusal.
+        liftable = self.catalog.defaults | self.catalog.covered_by(requested)
+        liftable |= {name for name in self.grant.refused if name not in self.catalog}
+        if problems := [
+            Problem(("capabilities", index), self._not_requested(name))
+            for index, name in enumerate(names)
+            if name not in requested and name not in liftable
+        ]:
+            raise InvalidArgument(problems)
+        approved = self.grant.approved.union(names) & requested
+        return Grant(self.asked, approved - self.catalog.defaults, self.grant.refused - set(names))
+
+    def refuse(self, names: tuple[str, ...]) -> Grant:
+        # A misspelt refusal would look like protection and give none.
+        if problems := [
+            Problem(("capabilities", index), self.catalog.complaint_about(name))
+            for index, name in enumerate(names)
+            if not (self._must_be_held(name) or self._belongs_to_a_role(name))
+        ]:
+            raise InvalidArgument(problems)
+        grant = self.grant
+        return Grant(grant.accepted, grant.approved - set(names), grant.refused.union(names))
+
+    def _must_be_held(self, name: str) -> bool:
+        """Whether consent governs the name. Any other is the business of the broker's roles."""
+        manifest = self.manifest
+        return (
+            name in self.catalog
+            or name in manifest.requested
+            or name in manifest.given_up
+            or name in self.grant.refused
+        )
+
+    def _belongs_to_a_role(self, name: str) -> bool:
+        roles = self.manifest.roles.values()
+        return any(role.matches(name) for role in roles if role.name not in OWNER_ROLES)
+
+    def _why_not_held(self, name: str) -> Reason:
+        if name in self.grant.refused:
+            return Reason.CONSENT_REFUSED
+        if name not in self.asked:
+            return Reason.NOT_REQUESTED
+        still_open = self.manifest.requested - self.grant.refused
+        if name not in still_open and name not in self.catalog.covered_by(still_open):
+            return Reason.CONSENT_REFUSED  # whatever covers it was refused
+        if self.state is BrokerState.DRIFTED:
+            return Reason.CAPABILITY_DRIFTED
+        return Reason.CONSENT_REQUIRED
+
+    def _not_requested(self, name: str) -> str:
+        hint = "" if name in self.catalog else did_you_mean(name, [c.name for c in self.catalog])
+        return f"{quoted(name)} is not requested by the manifest{hint}"
+
+
+_UNTRUSTED_STATES = {
+    BrokerState.PENDING: Reason.CONSENT_REQUIRED,
+    BrokerState.DRIFTED: Reason.CAPABILITY_DRIFTED,
+}
+
+_MESSAGES = {
+    Reason.NOT_REQUESTED: (
+        "broker {broker} does not request {capability}; add it to the manifest and register again"
+    ),
+    Reason.CONSENT_REQUIRED: (
+        "broker {broker} needs its user's consent for {capability}; ask them, then call Consent"
+    ),
+    Reason.CONSENT_REFUSED: (
+        "the user refused {capability} to broker {broker}; only their approval can change that"
+    ),
+    Reason.CAPABILITY_DRIFTED: (
+        "broker {broker} has changed what it asks for; its user must consent again "
+        "before it can use {capability}"
+    ),
+}

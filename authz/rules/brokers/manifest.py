@@ -1,0 +1,121 @@
+"""Reading a manifest as its author wrote it."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from math import isfinite
+from typing import Annotated, Any
+
+from authz.errors import InvalidArgument, Problem, quoted
+from authz.rules.brokers.catalog import Catalog
+from authz.rules.brokers.roles import RoleDefs, Roles
+from authz.values.fields import CapabilityName
+from authz.values.records import Record
+from authz.values.validation import read, within, wrong_type
+
+MAX_MANIFEST_BYTES = 256 * 1024
+MAX_MANIFEST_DEPTH = 32
+_MOST_PROBLEMS = 50
+
+
+class Manifest(Record, dict=True):
+    """What decisions need from a manifest, and the whole of it as JSON text."""
+
+    requested: frozenset[str]
+    given_up: frozenset[str]
+    role_defs: dict[str, tuple[str, ...]]
+    document: str
+
+    @cached_property
+    def roles(self) -> Roles:
+        return Roles(self.role_defs)
+
+
+class _Declarations(Record):
+    capabilities: tuple[CapabilityName, ...] = ()
+    capabilities_required: tuple[CapabilityName, ...] = ()
+    permissions: dict[CapabilityName, bool] = {}
+    role_defs: RoleDefs = {}
+
+
+MANIFEST_KEYS = _Declarations.__struct_fields__
+
+
+def read_manifest(document: object, catalog: Catalog) -> Manifest:
+    """Raises InvalidArgument, with paths that start at `manifest`."""
+    text = manifest_text(document)
+    with within("manifest"):
+        return _read(json.loads(text), text, catalog)
+
+
+def manifest_text(document: object) -> str:
+    """The manifest as JSON, if it is an object within the limits."""
+    with within("manifest"):
+        if not isinstance(document, dict):
+            raise wrong_type("an object", document)
+        return _as_text(document)
+
+
+def _read(document: dict[str, Any], text: str, catalog: Catalog) -> Manifest:
+    given = {key: document[key] for key in MANIFEST_KEYS if key in document}
+    problems = list(islice(_unknown_or_contradicted(given, catalog), _MOST_PROBLEMS))
+    try:
+        declared = read(_Declarations, given)
+    except InvalidArgument as error:  # An author should hear of every mistake at once.
+        malformed = {problem.path for problem in error.problems}
+        problems = [*error.problems, *(each for each in problems if each.path not in malformed)]
+    if problems:
+        raise InvalidArgument(problems)
+    given_up = frozenset(name for name, wanted in declared.permissions.items() if not wanted)
+    named = frozenset(
+        (*declared.capabilities, *declared.capabilities_required, *declared.permissions)
+    )
+    return Manifest(named - given_up, given_up, declared.role_defs, text)
+
+
+def _unknown_or_contradicted(given: dict[str, Any], catalog: Catalog) -> Iterator[Problem]:
+    """What has the wrong type is passed over, and left to `read`."""
+    permissions = given["permissions"] if isinstance(given.get("permissions"), dict) else {}
+    for key in ("capabilities", "capabilities_required"):
+        for index, name in enumerate(given[key] if isinstance(given.get(key), list) else ()):
+            if not isinstance(name, str):
+                continue
+            if name not in catalog:
+                yield Problem((key, index), catalog.complaint_about(name))
+            elif permissions.get(name) is False:
+                yield Problem((key, index), f"{quoted(name)} is listed, yet false in permissions")
+    for name in permissions:
+        if name not in catalog:
+            yield Problem(("permissions", name), catalog.complaint_about(name))
+
+
+def _as_text(document: dict[str, Any]) -> str:
+    _check_values(document)
+    try:
+        # Sorted, since protobuf keeps no order and a repeated registration should change nothing.
+        text = json.dumps(
+            document, allow_nan=False, ensure_ascii=False, separators=(",", ":"), sort_keys=True
+        )
+        size = len(text.encode())
+    except (TypeError, ValueError):
+        raise ValueError("holds something that is not JSON, such as broken text") from None
+    if size > MAX_MANIFEST_BYTES:
+        raise ValueError(f"is {size:,} bytes; the limit is {MAX_MANIFEST_BYTES:,}")
+    return text
+
+
+def _check_values(value: object, *path: str | int) -> None:
+    if isinstance(value, dict | list | tuple):
+        if len(path) >= MAX_MANIFEST_DEPTH:
+            raise ValueError(f"is nested deeper than the limit of {MAX_MANIFEST_DEPTH}")
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _check_values(item, *path, key if isinstance(key, int) else str(key))
+    elif isinstance(value, float) and not isfinite(value):
+        raise InvalidArgument([Problem(path, "is NaN or infinite, which JSON cannot hold")])
+    elif isinstance(value, int) and abs(value) > 2**53:
+        raise InvalidArgument([Problem(path, "is too large to keep exactly; write it as text")])
+
+
+# Read against the catalog, by `read_manifest`.
+ManifestDocument = Annotated[dict[str, Any], lambda document: document]

@@ -1,0 +1,71 @@
+"""A broker as its user is shown it. `broker.proto` documents every field."""
+
+import json
+from typing import Any
+
+from authz.rules.brokers.catalog import RISK_LEVELS
+from authz.rules.brokers.consent import BrokerState, Standing
+from authz.rules.brokers.installation import DEFAULT_CLUSTER
+from authz.rules.brokers.roles import Role
+from authz.values.records import Record
+
+
+class BrokerCapability(Record):
+    name: str
+    description: str
+    category: str
+    risk_level: str
+    default: bool
+    covers: tuple[str, ...]
+    requested: bool
+    granted: bool
+    approved: bool | None = None
+
+
+class Broker(Record):
+    broker_id: str
+    cluster: str
+    state: BrokerState
+    capability_hash: str
+    capabilities: tuple[BrokerCapability, ...]
+    added: tuple[str, ...]
+    removed: tuple[str, ...]
+    roles: tuple[Role, ...]
+    manifest: dict[str, Any] | None = None
+
+
+def describe(
+    broker_id: str, cluster: str | None, standing: Standing, *, with_manifest: bool = True
+) -> Broker:
+    accepted = standing.grant.accepted or frozenset()
+    names = standing.asked | standing.held | standing.grant.refused
+    capabilities = sorted(
+        (_describe_capability(name, standing) for name in names),
+        key=lambda each: (RISK_LEVELS.index(each.risk_level), each.name),
+    )
+    return Broker(
+        broker_id=broker_id,
+        cluster=cluster or DEFAULT_CLUSTER,
+        state=standing.state,
+        capability_hash=standing.capability_hash,
+        capabilities=tuple(capabilities),
+        added=tuple(sorted(standing.asked - accepted)),
+        removed=tuple(sorted(accepted - standing.asked)),
+        roles=standing.manifest.roles.listed(),
+        manifest=json.loads(standing.manifest.document) if with_manifest else None,
+    )
+
+
+def _describe_capability(name: str, standing: Standing) -> BrokerCapability:
+    entry, grant = standing.catalog.describe(name), standing.grant
+    return BrokerCapability(
+        name=name,
+        description=entry.description,
+        category=entry.category,
+        risk_level=entry.risk_level,
+        default=entry.default,
+        covers=tuple(covered for covered in entry.covers if covered in standing.asked),
+        requested=name in standing.manifest.requested,
+        granted=name in standing.held,
+        approved=False if name in grant.refused else (name in grant.approved or None),
+    )

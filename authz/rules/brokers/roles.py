@@ -1,0 +1,131 @@
+"""Which roles may do what inside a broker."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache
+from itertools import filterfalse
+from typing import Annotated, Any
+
+from authz.errors import did_you_mean
+from authz.values.decision import Denial, Reason
+from authz.values.fields import Name, Pattern, has_wildcard
+from authz.values.records import Record
+from authz.values.validation import read
+
+OWNER_ROLES = ("owner", "room.owner")
+# Wildcards are compiled, which takes long enough to hold up other calls.
+MAX_WILDCARD_CHARACTERS = 16 * 1024
+
+_DEFAULT_LADDER = {
+    "owner": "*",
+    "admin": "room.* thread.* message.* reputation.rate deal.* ledger.append ledger.read",
+    "mod": "message.* room.members.role room.members.remove",
+    "member": "message.post room.read thread.read reputation.rate",
+    "guest": "message.post room.read",
+}
+
+
+class Role(Record, dict=True):
+    name: str
+    caps: tuple[str, ...] = ()
+
+    @cached_property
+    def matches(self) -> Callable[[str], bool]:
+        return _matcher(self.caps)
+
+
+@lru_cache(maxsize=1024)
+def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+    exact = frozenset(filterfalse(has_wildcard, patterns))
+    alternatives = "|".join(map(fnmatch.translate, filter(has_wildcard, patterns)))
+    if not alternatives:
+        return exact.__contains__
+    # A name with a wildcard of its own matches nothing: "room.*" is not a thing that one does.
+    match = re.compile(rf"(?=[^*?[]+\Z)(?:{alternatives})").match
+    return lambda name: name in exact or match(name) is not None
+
+
+_DEFAULT_ROLES = {name: Role(name, tuple(caps.split())) for name, caps in _DEFAULT_LADDER.items()}
+
+
+class _Definition(Record):
+    caps: tuple[Pattern, ...]
+
+
+def _caps_of(definition: object) -> tuple[str, ...]:
+    if isinstance(definition, dict):  # A label or a description is the author's business.
+        definition = {key: value for key, value in definition.items() if key == "caps"}
+    return read(_Definition, definition).caps
+
+
+def _role_defs(value: object) -> dict[str, tuple[str, ...]]:
+    defined = read(dict[Name, Annotated[Any, _caps_of]], value)
+    size = sum(len(each) for caps in defined.values() for each in caps if has_wildcard(each))
+    if size > MAX_WILDCARD_CHARACTERS:
+        raise ValueError(
+            f"has {size:,} characters in patterns with wildcards; "
+            f"the limit is {MAX_WILDCARD_CHARACTERS:,}"
+        )
+    return defined
+
+
+RoleDefs = Annotated[dict[str, tuple[str, ...]], _role_defs]
+
+
+class Roles(dict[str, Role]):
+    """The default ladder with a manifest's roles laid over it. Nothing narrows the owner."""
+
+    def __init__(self, caps_by_role: Mapping[str, tuple[str, ...]]) -> None:
+        super().__init__(_DEFAULT_ROLES)
+        self.update((name, Role(name, caps)) for name, caps in caps_by_role.items())
+        self.update(dict.fromkeys(OWNER_ROLES, _DEFAULT_ROLES["owner"]))
+
+    def listed(self) -> tuple[Role, ...]:
+        """Each role once, whatever else it is called."""
+        return tuple(role for name, role in self.items() if name == role.name)
+
+    def judge(self, name: str, capability: str) -> Denial | None:
+        role = self.get(name)
+        if role is None:
+            hint = did_you_mean(name, _DEFAULT_ROLES) or "; add it to the manifest's role_defs"
+            return Denial(Reason.ROLE_UNKNOWN, f"the broker has no role {name}{hint}")
+        if role.matches(capability):
+            return None
+        return Denial(
+            Reason.ROLE_LACKS_CAPABILITY,
+            f"role {name} may not use {capability}; add it to the role's caps, or use another role",
+        )
+
+
+class _Registration(Record):
+    role_defs: RoleDefs = {}
+
+
+class PermissionRegistry:
+    """Answers the role question alone, in memory. It knows nothing of consent or budgets."""
+
+    def __init__(self) -> None:
+        self._brokers: dict[str, Roles] = {}
+
+    def register(self, broker_id: str, role_defs: dict[str, Any] | None) -> None:
+        """Set a broker's roles from its manifest's `role_defs`, replacing any earlier ones."""
+        given = {} if role_defs is None else {"role_defs": role_defs}
+        self._brokers[broker_id] = Roles(read(_Registration, given).role_defs)
+
+    def check(self, broker_id: str, role: str, capability: str) -> bool:
+        """Whether the role may use the capability. An unknown broker or role may not."""
+        try:
+            return self._brokers[broker_id][role].matches(capability)
+        except KeyError:
+            return False
+
+    def list_roles(self, broker_id: str) -> list[str]:
+        """The broker's roles, the default ladder first."""
+        roles = self._brokers.get(broker_id)
+        return [role.name for role in roles.listed()] if roles else []
+
+    def list_caps(self, broker_id: str, role: str) -> list[str]:
+        """The role's patterns."""
+        roles = self._brokers.get(broker_id)
+        return list(roles[role].caps) if roles and role in roles else []

@@ -1,0 +1,1 @@
+"""Budgets: windows, limits, and the ledger of what was spent."""

@@ -1,0 +1,106 @@
+"""Host allowlists. Entries and targets go through one WHATWG parser, so they cannot disagree."""
+
+import re
+from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
+from typing import NamedTuple
+
+from ada_url import URL, HostType
+
+from authz.values import fields
+
+_DEFAULT_PORTS = {"http:": 80, "https:": 443}
+_HOST_ENTRY = re.compile(r"(\*|(?:\*\.)?[^*/\\@?#:\s]+|\[[0-9a-fA-F:.]+\])(?::([0-9]{1,5}))?")
+_GLOBAL_UNICAST = IPv6Network("2000::/3")
+# Special-use domains that never name a public host.
+_PRIVATE_SUFFIXES = (".local", ".internal", ".localdomain", ".home.arpa")
+
+
+class Address(NamedTuple):
+    """An http or https URL, parsed."""
+
+    url: str
+    origin: str
+    host: str
+    is_ip: bool
+    port: int
+    has_default_port: bool
+
+
+def parse_url(text: str) -> Address:
+    """Raises ValueError, which never repeats the URL."""
+    try:
+        url = URL(text)
+    except ValueError:
+        raise ValueError("is not a valid URL") from None
+    if url.protocol not in _DEFAULT_PORTS:
+        raise ValueError("is neither http nor https")
+    if url.username or url.password:
+        raise ValueError("holds a user name or a password")
+    host, port = url.hostname.removesuffix("."), url.port
+    return Address(
+        url=url.href,
+        origin=f"{url.protocol}//{host}:{port or _DEFAULT_PORTS[url.protocol]}",
+        host=host,
+        is_ip=url.host_type != HostType.DEFAULT,
+        port=int(port or _DEFAULT_PORTS[url.protocol]),
+        has_default_port=not port,
+    )
+
+
+def origin(value: object) -> str:
+    """An origin in the one spelling by which origins are compared."""
+    text = fields.name(value)
+    address = parse_url(text)
+    if "*" in text or not re.fullmatch(r"https?://[^/]+/", address.url):
+        raise ValueError('must be one exact origin, such as "https://app.example.com"')
+    return address.origin
+
+
+class HostRule(NamedTuple):
+    host: str  # "example.com", ".example.com" for what is below it, or "" for any public host
+    port: int | None  # None for the scheme's own
+
+    def matches(self, address: Address) -> bool:
+        if not (address.has_default_port if self.port is None else address.port == self.port):
+            return False
+        if self.host and self.host[0] != ".":
+            return address.host == self.host
+        if address.is_ip:
+            return not self.host and _is_global(ip_address(address.host.strip("[]")))
+        labels = address.host.split(".")
+        if labels[-1] == "localhost" or "" in labels:
+            return False
+        if self.host:
+            return address.host.endswith(self.host)
+        return len(labels) > 1 and not address.host.endswith(_PRIVATE_SUFFIXES)
+
+
+def host_rule(value: object) -> HostRule:
+    entry = _HOST_ENTRY.fullmatch(fields.name(value))
+    if not entry or int(entry[2] or 0) > 65535:
+        raise ValueError(
+            'must be a host such as "example.com", "*.example.com", "example.com:8443" or "*", '
+            "without a scheme or a path"
+        )
+    pattern, port = entry[1], int(entry[2]) if entry[2] else None
+    if pattern == "*":
+        return HostRule("", port)
+    try:
+        address = parse_url(f"http://{pattern.removeprefix('*.')}/")
+    except ValueError:
+        raise ValueError("is not a valid host") from None
+    if "" in address.host.split("."):
+        raise ValueError('has an empty label; subdomains are written "*.example.com"')
+    if not pattern.startswith("*."):
+        return HostRule(address.host, port)
+    if address.is_ip:
+        raise ValueError("puts a wildcard before an IP address")
+    return HostRule("." + address.host, port)
+
+
+def _is_global(address: IPv4Address | IPv6Address) -> bool:
+    # Outside 2000::/3, and in 6to4, an IPv6 address can wrap a private IPv4 one, which
+    # `is_global` overlooks in some versions of Python.
+    if address.version == 6 and (address not in _GLOBAL_UNICAST or address.sixtofour):
+        return False
+    return address.is_global and not address.is_multicast

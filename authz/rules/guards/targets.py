@@ -1,0 +1,67 @@
+"""Proxy targets: a registered service, a listed host and origin, and byte caps."""
+
+from typing import Annotated
+
+from authz.rules.guards.hosts import HostRule, host_rule, origin, parse_url
+from authz.values.decision import Denial, Obligations, Reason, Target
+from authz.values.fields import CapabilityName, Count
+from authz.values.records import Record
+
+PREFIXES = ("mcp:", "http:")
+
+
+class Service(Record):
+    capabilities: frozenset[CapabilityName] = frozenset()
+    hosts: tuple[Annotated[HostRule, host_rule], ...] = ()
+    origins: frozenset[Annotated[str, origin]] = frozenset()
+    max_request_bytes: Count | None = None
+    max_response_bytes: Count | None = None
+    require_url: bool = True
+
+
+def judge(
+    target: Target, content: str, service: Service | None, capability: str
+) -> Denial | Obligations:
+    """No message repeats any part of the URL, which may hold a secret."""
+    if service is None:
+        return Denial(
+            Reason.SERVICE_UNKNOWN,
+            f"no service guards {capability}; add one under [services] in the configuration",
+        )
+
+    url = None
+    if target.url:
+        try:
+            address = parse_url(target.url)
+        except ValueError as error:
+            return Denial(Reason.HOST_NOT_ALLOWED, f"the target {error}; send a plain http(s) URL")
+        if not any(rule.matches(address) for rule in service.hosts):
+            return Denial(
+                Reason.HOST_NOT_ALLOWED,
+                f"the target's host and port are not allowed for {capability}; "
+                "add them to the service's hosts",
+            )
+        url = address.url
+    elif service.require_url:
+        return Denial(Reason.TARGET_MISSING, f"{capability} needs a target; send target.url")
+
+    if target.origin is not None and not _is_listed(target.origin, service):
+        return Denial(
+            Reason.ORIGIN_NOT_ALLOWED,
+            f"the origin is not allowed for {capability}; add it to the service's origins",
+        )
+
+    size, cap = max(target.request_bytes or 0, len(content.encode())), service.max_request_bytes
+    if cap is not None and size > cap:
+        return Denial(
+            Reason.REQUEST_TOO_LARGE,
+            f"the request is {size} bytes and max_request_bytes is {cap}; send less",
+        )
+    return Obligations(url=url, max_response_bytes=service.max_response_bytes)
+
+
+def _is_listed(presented: str, service: Service) -> bool:
+    try:
+        return origin(presented) in service.origins
+    except ValueError:
+        return False

@@ -1,0 +1,1 @@
+"""A Check from request to answer: the table of stages, then reserving, settling and explaining."""

@@ -1,0 +1,42 @@
+"""Settles a reservation: a Usage report replaces the estimate with what the call really spent."""
+
+from authz.errors import InvalidArgument, NotFound
+from authz.rules.budgets.events import Event, Settlement, UsageRequest, UsageStatus, settled
+from authz.rules.budgets.ledger import Ledger
+from authz.rules.budgets.limits import CEILING, Allowance
+from authz.rules.budgets.windows import day_at
+from authz.rules.policy.config import Config
+from authz.rules.policy.snapshot import Snapshot
+
+
+def settle(report: UsageRequest, ledger: Ledger, snapshot: Snapshot, now: float) -> Settlement:
+    event = ledger.events.get(report.reservation_id)
+    if event is None:
+        raise NotFound("reservation_id is not known; it may be older than the retention period")
+    duplicate = event.status is not None
+    if not duplicate:
+        truth = settled(event, report, snapshot.config.providers)
+        used = ledger.counters[event.day, event.tenant, event.capability]
+        if max(used.plus(truth.spend).minus(event.spend)) > CEILING:
+            raise InvalidArgument.at("units", "or cost_usd is more than a day's counter can hold")
+        ledger.record(truth)
+        _move_circuits(truth, ledger, snapshot.config, now)
+
+    today, tenant = day_at(now), snapshot.tenants.get(event.tenant)
+    allowance = tenant.allowance(event.capability, now) if tenant else Allowance()
+    used = ledger.counters[today.name, event.tenant, event.capability]
+    return Settlement(duplicate, allowance.remaining(used, today))
+
+
+def _move_circuits(event: Event, ledger: Ledger, config: Config, now: float) -> None:
+    epochs = dict(event.offered)
+    earlier = [(each.provider, each.status) for each in event.earlier_attempts]
+    for provider, status in (*earlier, (event.provider, event.status)):
+        circuit = ledger.circuit(event.capability, provider)
+        if epochs.get(provider) != circuit.epoch:
+            continue
+        if status is UsageStatus.UPSTREAM_ERROR:
+            circuit = circuit.after_failure(now, config.breakers)
+        elif status in (UsageStatus.OK, UsageStatus.CLIENT_ERROR):  # either way, it answered
+            circuit = circuit.after_success()
+        ledger.move_circuit(event.capability, provider, circuit)

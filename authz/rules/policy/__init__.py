@@ -1,0 +1,1 @@
+"""The policy (manifests, grants, tokens and configuration): its entries, edits and snapshot."""

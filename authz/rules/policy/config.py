@@ -1,0 +1,86 @@
+"""`authz.toml`: services, ladders, prices, breakers and further capabilities."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Annotated
+
+from authz.errors import InvalidArgument, Problem, did_you_mean, quoted
+from authz.rules.brokers.catalog import BUILT_IN, RISK_LEVELS, Capability, Catalog
+from authz.rules.guards import targets
+from authz.rules.guards.targets import Service
+from authz.rules.providers.breakers import Breakers
+from authz.rules.providers.ladders import Metered, Provider
+from authz.values.fields import CapabilityName, MeteredName, Name, is_metered, one_of
+from authz.values.formats import parse_toml
+from authz.values.records import Record
+from authz.values.validation import read
+
+_UNCONFIGURED = Metered()
+
+
+class _AddedCapability(Record):
+    description: Name
+    risk_level: Annotated[str, one_of(*RISK_LEVELS)]
+    category: Name = "api"
+    default: bool = False
+
+
+class Config(Record, dict=True):
+    services: dict[CapabilityName, Service] = {}
+    metered: dict[MeteredName, Metered] = {}
+    providers: dict[Name, Provider] = {}
+    breakers: Breakers = Breakers()
+    capabilities: dict[CapabilityName, _AddedCapability] = {}
+
+    def __post_init__(self) -> None:
+        if problems := list(self._contradictions()):
+            raise InvalidArgument(problems)
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return Catalog(
+            Capability(name, added.description, added.category, added.risk_level, added.default)
+            for name, added in self.capabilities.items()
+        )
+
+    @cached_property
+    def service_by_capability(self) -> dict[str, Service]:
+        return {capability: self.services[name] for capability, name in self._claims()}
+
+    def guards_target(self, capability: str) -> bool:
+        return capability in self.service_by_capability or capability.startswith(targets.PREFIXES)
+
+    def serving(self, capability: str) -> Metered:
+        return self.metered.get(capability, _UNCONFIGURED)
+
+    def _claims(self) -> Iterator[tuple[str, str]]:
+        for name, service in self.services.items():
+            for capability in service.capabilities.union(p + name for p in targets.PREFIXES):
+                yield capability, name
+
+    def _contradictions(self) -> Iterator[Problem]:
+        claimed: dict[str, str] = {}
+        for capability, name in self._claims():
+            if (first := claimed.setdefault(capability, name)) != name:
+                complaint = f"{quoted(capability)} is guarded by service {quoted(first)} too"
+                yield Problem(("services", name, "capabilities"), complaint)
+
+        # A provider needs no table, but a table that nearly names a rung is a typing mistake,
+        # and would silently lose a price or an `enabled = false`.
+        rungs = {rung for metered in self.metered.values() for rung in metered.ladder or ()}
+        for name in self.providers.keys() - rungs:
+            if hint := did_you_mean(name, rungs - self.providers.keys()):
+                yield Problem(
+                    ("providers", name),
+                    f"is on no ladder{hint} (if both are meant, give each a table)",
+                )
+
+        for name, added in self.capabilities.items():
+            if any(name == entry.name for entry in BUILT_IN):
+                yield Problem(("capabilities", name), "is built in, and cannot be redefined")
+            elif is_metered(name) and (added.default or added.risk_level != "high"):
+                yield Problem(("capabilities", name), "is metered, so high risk and never default")
+
+
+def parse_config(data: bytes) -> Config:
+    return read(Config, parse_toml(data))

@@ -1,0 +1,49 @@
+"""Circuit breakers, one for each provider and capability.
+
+    closed --- `failures` upstream errors in a row ---> open
+    open ----- a call is admitted after the cool-down -> open, and that call holds the probe
+    open ----- the probe succeeds --------------------> closed
+    open ----- the probe fails -----------------------> open, for another cool-down
+
+Every arrow starts a new epoch. A call remembers the epoch in which it was admitted, and its
+report counts only in that epoch: so stragglers and lapsed probes move nothing, and no two
+machines' clocks are compared.
+"""
+
+from typing import Annotated
+
+from authz.values.fields import number_up_to, whole_number_up_to
+from authz.values.records import Record
+
+
+class Breakers(Record):
+    failures: Annotated[int, whole_number_up_to(10**6, least=1)] = 5
+    cooldown_seconds: Annotated[float, number_up_to(10**6, least=1)] = 30
+
+
+class Circuit(Record):
+    epoch: int = 0
+    failures: int = 0
+    open_until: float | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.open_until is not None
+
+    def admits(self, now: float) -> bool:
+        return self.open_until is None or self.open_until <= now
+
+    def after_admission(self, now: float, breakers: Breakers) -> "Circuit":
+        """An open circuit leases its probe for one cool-down, in case it is never reported."""
+        return self._opened(now, breakers) if self.is_open else self
+
+    def after_success(self) -> "Circuit":
+        return Circuit(self.epoch + 1 if self.is_open else self.epoch)
+
+    def after_failure(self, now: float, breakers: Breakers) -> "Circuit":
+        if self.is_open or self.failures + 1 >= breakers.failures:
+            return self._opened(now, breakers)
+        return Circuit(self.epoch, self.failures + 1)
+
+    def _opened(self, now: float, breakers: Breakers) -> "Circuit":
+        return Circuit(self.epoch + 1, open_until=now + breakers.cooldown_seconds)

@@ -1,0 +1,52 @@
+"""Whether to send traffic here. A provider's trouble is told apart, and never means no."""
+
+from collections.abc import Iterable
+
+from authz.rules.policy.config import Config
+from authz.rules.providers.ladders import is_enabled
+from authz.values.records import Record
+
+DISABLED, OPEN = "disabled", "open"
+
+
+class DegradedProvider(Record):
+    capability: str
+    provider: str
+    state: str  # "disabled" in the configuration, or its circuit is "open"
+
+
+class Readiness(Record):
+    """Falsy only when there are `core_errors`, which mean that the store is unusable."""
+
+    core_errors: tuple[str, ...]
+    degraded_capabilities: tuple[str, ...]
+    degraded_providers: tuple[DegradedProvider, ...]
+    # "tokens" or "config", when its latest version was refused and an older one is in force.
+    refused_files: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return not self.core_errors
+
+
+def assess(
+    fault: str | None,
+    config: Config,
+    open_circuits: Iterable[tuple[str, str]],
+    refused_files: tuple[str, ...],
+) -> Readiness:
+    states = {
+        (capability, provider): OPEN
+        for capability, provider in open_circuits
+        if config.serving(capability).rungs(only=provider)  # it may have left the ladder since
+    } | {
+        (capability, provider): DISABLED
+        for capability, metered in config.metered.items()
+        for provider in metered.ladder or ()
+        if not is_enabled(provider, config.providers)
+    }
+    return Readiness(
+        core_errors=(fault,) if fault else (),
+        degraded_capabilities=tuple(sorted({capability for capability, _ in states})),
+        degraded_providers=tuple(DegradedProvider(*key, states[key]) for key in sorted(states)),
+        refused_files=refused_files,
+    )

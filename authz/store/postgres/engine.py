@@ -1,0 +1,230 @@
+"""The shared store: any number of stateless replicas on one PostgreSQL database.
+
+Nothing here outlasts a transaction (no SET, LISTEN, prepared statement or session lock), so that
+PgBouncer's transaction mode can stand in between.
+"""
+
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+from zlib import crc32
+
+import psycopg
+from psycopg import errors
+from psycopg.adapt import Transformer
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg_pool import ConnectionPool
+
+from authz.errors import InvalidArgument, Unavailable
+from authz.store.batch_queue import TIMEOUT_SECONDS, BatchQueue
+from authz.store.engine import STAMP, Row
+from authz.store.postgres.watchdog import Watchdog
+from authz.store.schema import MIGRATIONS, refuse_newer
+
+Connection = psycopg.Connection[Row]
+
+_READERS = 8
+_REPORT_SECONDS = 60
+_LANES = 16
+# Names share this many locks, because PostgreSQL's table of them is small.
+_LOCK_STRIPES = 256
+_MOST_DEFERRED = 64
+_OPTIONS: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
+# Unless the URL says otherwise, a peer that has vanished is given up within seconds.
+_URL_DEFAULTS: dict[str, Any] = {
+    "application_name": "authz",
+    "connect_timeout": 2,
+    "tcp_user_timeout": 4000,
+    "keepalives_idle": 2,
+    "keepalives_interval": 1,
+}
+_BEGIN = (
+    # Each statement must see what the lock's last holder committed.
+    "begin isolation level read committed, read write",
+    "set local lock_timeout = '1500ms'",
+    "set local idle_in_transaction_session_timeout = '5s'",  # a frozen replica loses its locks
+    "select set_config('synchronous_commit', 'on', true) "
+    "where current_setting('synchronous_commit') = 'off'",
+)
+
+
+class _Session:
+    """Round trips are most of the cost, so what needs no answer rides with the next that does."""
+
+    def __init__(self, connection: Connection, lane: int = 0) -> None:
+        self.lane, self._connection = lane, connection
+        self._literal = Transformer(connection).as_literal
+        self._deferred: list[bytes] = []
+
+    def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+        statements, self._deferred = [*self._deferred, self._bound(sql, parameters)], []
+        cursor = self._connection.execute(b";".join(statements))
+        while cursor.nextset():
+            pass
+        return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+
+    def write(self, sql: str, parameters: Sequence[object] = ()) -> None:
+        if len(self._deferred) < _MOST_DEFERRED:
+            self._deferred.append(self._bound(sql, parameters))
+        else:
+            self.run(sql, parameters)
+
+    def lock(self, kind: str, names: Iterable[str] = ("",)) -> None:
+        # Advisory, since a row lock guards nothing until its row exists. Sorted against deadlock.
+        stripes = sorted({crc32(name.encode()) % _LOCK_STRIPES for name in names})
+        self.write(
+            "select pg_advisory_xact_lock(?, stripe) from unnest(?::int[]) as stripe",
+            [crc32(f"authz {kind}".encode()) >> 1, stripes],
+        )
+
+    def announce(self, stamp: int) -> None:
+        """Replicas ask the database."""
+
+    def _bound(self, sql: str, parameters: Sequence[object]) -> bytes:
+        # Quoted by the driver, since statements that are sent together cannot have parameters.
+        return sql.encode().replace(b"?", b"%b") % tuple(map(self._literal, parameters))
+
+
+class _DedicatedConnection:
+    """One thread's own connection, made again when it has broken."""
+
+    def __init__(self, connect: Callable[[], Connection], watchdog: Watchdog) -> None:
+        self._connect, self._watchdog = connect, watchdog
+        self._connection: Connection | None = None
+
+    @contextmanager
+    def connected(self) -> Iterator[Connection]:
+        if self._connection is None or self._connection.closed:
+            self._connection = self._connect()
+        try:
+            with self._watchdog.watching(self._connection, TIMEOUT_SECONDS):
+                yield self._connection
+        except psycopg.Error:
+            self.close()  # After a failover it may be open, and to a server that cannot write.
+            raise
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+
+class PostgresEngine:
+    def __init__(self, url: str) -> None:
+        try:
+            given = conninfo_to_dict(url)
+        except psycopg.Error:  # whose text would repeat the password
+            raise InvalidArgument.at("db", "is not a valid PostgreSQL URL") from None
+        conninfo = make_conninfo("", **{**_URL_DEFAULTS, **given, "client_encoding": "utf8"})
+        connect = partial(psycopg.connect, conninfo, **_OPTIONS)
+        self._lane = random.randrange(_LANES)
+        self._watchdog = watchdog = Watchdog()
+        self._writer, self._quick_reader = (
+            _DedicatedConnection(connect, watchdog),
+            _DedicatedConnection(connect, watchdog),
+        )
+        with ExitStack() as resources:
+            resources.callback(self._writer.close)
+            resources.callback(self._quick_reader.close)
+            try:
+                with self.writing() as session:
+                    _migrate(session)
+            except Unavailable as error:
+                cause = str(error.__cause__).splitlines()[0]
+                raise Unavailable(f"cannot open the database: {cause}") from None
+            self._readers: ConnectionPool[Connection] = ConnectionPool(
+                conninfo,
+                kwargs=_OPTIONS,
+                min_size=0,
+                max_size=_READERS,
+                timeout=TIMEOUT_SECONDS,
+                reconnect_timeout=1,  # or its back-off would outlast the outage
+                check=self._check_reader,
+                open=True,
+            )
+            resources.callback(self._readers.close)
+            self._quick_reads = BatchQueue("authz-quick_read", self._read_for_all)
+            resources.callback(self._quick_reads.close)
+            self._resources = resources.pop_all()
+
+    def stamp(self) -> int:
+        stamp: int = self.quick_read(STAMP)[0][0]
+        return stamp
+
+    def quick_read(self, sql: str) -> list[Row]:
+        rows: list[Row] = self._quick_reads.submit(sql, None)
+        return rows
+
+    @contextmanager
+    def reading(self) -> Iterator[_Session]:
+        with (
+            _as_unavailable(),
+            self._readers.connection() as connection,
+            self._watchdog.watching(connection, _REPORT_SECONDS),
+        ):
+            yield _Session(connection)
+
+    @contextmanager
+    def writing(self) -> Iterator[_Session]:
+        with _as_unavailable(), self._writer.connected() as connection:
+            session = _Session(connection, self._lane)
+            for statement in _BEGIN:
+                session.write(statement)
+            try:
+                yield session
+                session.run("commit")
+            finally:
+                if not connection.closed:
+                    connection.rollback()
+
+    def break_stalls(self) -> None:
+        self._watchdog.break_stalls()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _check_reader(self, connection: Connection) -> None:
+        with self._watchdog.watching(connection, TIMEOUT_SECONDS):
+            ConnectionPool.check_connection(connection)
+
+    def _read_for_all(self, sql: str, askers: list[None]) -> list[list[Row]]:
+        """One query answers all who asked before it was sent. NOTIFY could lose a revocation."""
+
+        def ask() -> list[list[Row]]:
+            with _as_unavailable(), self._quick_reader.connected() as connection:
+                return [connection.execute(sql.encode()).fetchall()] * len(askers)
+
+        try:
+            return ask()
+        except Unavailable:  # The connection may have died while it was idle.
+            return ask()
+
+
+@contextmanager
+def _as_unavailable() -> Iterator[None]:
+    try:
+        yield
+    except errors.DiskFull as error:
+        raise Unavailable("the store is full") from error
+    except errors.LockNotAvailable as error:
+        raise Unavailable("the store is locked") from error
+    except psycopg.OperationalError as error:
+        raise Unavailable("the store is away") from error
+    except psycopg.Error as error:
+        raise Unavailable("the store is failing") from error
+
+
+def _migrate(session: _Session) -> None:
+    session.write("set local lock_timeout = 0")  # another replica may be migrating
+    session.lock("migrations")
+    # Asked first, so that a role that may not create tables can still run a migrated database.
+    if session.run("select to_regclass('authz_migrations') is null")[0][0]:
+        session.write("create table authz_migrations (name text primary key)")
+    applied = {name for (name,) in session.run("select name from authz_migrations")}
+    refuse_newer(applied)
+    for name, statements in MIGRATIONS.items():
+        if name not in applied:
+            for statement in statements:
+                session.write(statement.format(text='text collate "C"', clustered=""))
+            session.write("insert into authz_migrations values (?)", [name])

@@ -1,0 +1,53 @@
+"""The headers that tenants and callers send, over HTTP and as gRPC metadata alike."""
+
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count
+
+from authz.values.fields import MAX_COUNT, MAX_NAME_BYTES
+
+KEY = "x-authz-key"
+AUTHORIZATION = "authorization"
+GATEWAY = "x-blackrack-gateway"
+REQUEST_ID = "x-blackrack-request-id"
+
+Headers = Mapping[str, str]
+
+
+def header_map(pairs: Iterable[tuple[str, str | bytes]]) -> dict[str, str]:
+    """Repeats are joined, as HTTP has it, so that a doubled token or key matches nothing."""
+    headers: dict[str, str] = {}
+    for name, value in pairs:
+        text = value if isinstance(value, str) else value.decode(errors="replace")
+        headers[name] = f"{headers[name]},{text}" if name in headers else text
+    return headers
+
+
+def credentials(headers: Headers) -> dict[str, str]:
+    """The tenant's `token` and `gateway`, where they are given."""
+    found = {"gateway": headers[GATEWAY]} if GATEWAY in headers else {}
+    scheme, _, token = headers.get(AUTHORIZATION, "").partition(" ")
+    if scheme.lower() == "bearer":
+        found["token"] = token.strip()
+    return found
+
+
+def number_in(headers: Headers, name: str) -> int | None:
+    """A header's whole number, if it holds one that a count may be."""
+    given = headers.get(name, "").strip()
+    return int(given) if given.isdecimal() and len(given) < len(str(MAX_COUNT)) else None
+
+
+def given_request_id(headers: Headers, name: str = REQUEST_ID) -> str | None:
+    """An id only correlates, so one that could not be echoed or logged is passed over."""
+    given = headers.get(name)
+    return given if given and can_echo(given := given.strip()) else None
+
+
+def can_echo(text: str) -> bool:
+    return 0 < len(text) <= MAX_NAME_BYTES and text.isascii() and text.isprintable()
+
+
+def request_ids() -> Iterator[str]:
+    """New ids, without end. Threads may share the iterator."""
+    return map(f"req_{secrets.token_hex(6)}%08x".__mod__, count())

@@ -1,0 +1,165 @@
+"""Records to protobuf messages and back. Their fields share names, so nothing is listed twice."""
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import cache, lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from google.protobuf import json_format, message_factory
+from google.protobuf.descriptor import FieldDescriptor, MethodDescriptor
+from google.protobuf.message import Message
+
+from authz.errors import InvalidArgument
+from authz.v1 import admin_pb2, service_pb2
+from authz.values.paging import Page
+from authz.values.validation import problems_of
+
+M = TypeVar("M", bound=Message)
+
+SERVICES = (
+    service_pb2.DESCRIPTOR.services_by_name["AuthzService"],
+    admin_pb2.DESCRIPTOR.services_by_name["AdminService"],
+)
+# Their responses hold no map or Struct, so protobuf's constructor, thrice as quick, can make them.
+_CONSTRUCTIBLE = frozenset({"check", "batch_check", "usage"})
+
+
+class Rpc(NamedTuple):
+    operation: str  # the name of the Authority's method
+    service: str
+    name: str
+    request_type: type[Message]
+    response_type: type[Message]
+    # The response's field that holds the result, unless the result is the whole response.
+    result_field: str | None
+
+    @property
+    def path(self) -> str:
+        return f"/{self.service}/{self.name}"
+
+    def response_fields(self, result: object) -> dict[str, Any]:
+        """What an operation returned, in the shape of its response."""
+        if isinstance(result, Page):
+            result = {self.result_field: result.items, "next_page_token": result.next_page_token}
+        elif self.result_field:
+            result = {self.result_field: result}
+        fields: dict[str, Any] = msgspec.to_builtins(result, builtin_types=(datetime,)) or {}
+        return fields
+
+    def response(self, result: object) -> Message:
+        fields = self.response_fields(result)
+        if self.operation not in _CONSTRUCTIBLE:
+            return filled(self.response_type(), fields)
+        for each in fields.get("results", (fields,)):
+            if budget := each.get("budget"):
+                budget["resets_at"] = _midnight(budget["resets_at"])
+        return self.response_type(**fields)
+
+    def result_in(self, fields: dict[str, Any]) -> object:
+        """The inverse of `response_fields`, short of making records."""
+        if "next_page_token" in fields:
+            return {"items": fields.pop(str(self.result_field)), **fields}
+        return fields.get(self.result_field) if self.result_field else fields or None
+
+
+@lru_cache(maxsize=2)
+def _midnight(moment: datetime) -> dict[str, int]:
+    """Protobuf converts a datetime in Python, more slowly than it builds all the rest."""
+    return {"seconds": int(moment.timestamp())}
+
+
+def _rpc(method: MethodDescriptor) -> Rpc:
+    first = next(iter(method.output_type.fields), None)
+    return Rpc(
+        operation=re.sub("(?<=.)(?=[A-Z])", "_", method.name).lower(),
+        service=method.containing_service.full_name,
+        name=method.name,
+        request_type=message_factory.GetMessageClass(method.input_type),
+        response_type=message_factory.GetMessageClass(method.output_type),
+        result_field=first.name if first and first.message_type else None,
+    )
+
+
+RPCS = {rpc.operation: rpc for service in SERVICES for rpc in map(_rpc, service.methods)}
+
+
+def fields_of(message: Message, with_defaults: bool = False) -> dict[str, Any]:
+    """The fields that a message has set, as plain values.
+
+    `with_defaults` reads as a client should: an unsent zero is there, and an enum's value from a
+    later version is UNSPECIFIED.
+    """
+    fields = {}
+    for field, value in _with_defaults(message) if with_defaults else message.ListFields():
+        if name := _scalar_name(field):
+            fields[name] = value
+            continue
+        try:
+            fields[field.name] = _plain(field, value, with_defaults)
+        except ValueError as error:
+            raise InvalidArgument(problems_of(error, field.name)) from None
+    return fields
+
+
+def _with_defaults(message: Message) -> Iterator[tuple[Any, Any]]:
+    for field in message.DESCRIPTOR.fields:
+        if not field.has_presence or message.HasField(field.name):
+            yield field, getattr(message, field.name)
+
+
+@cache
+def _scalar_name(field: FieldDescriptor) -> str | None:
+    """A descriptor makes each of its attributes anew whenever it is asked."""
+    return None if field.enum_type or field.message_type or field.is_repeated else field.name
+
+
+def _plain(field: FieldDescriptor, value: Any, with_defaults: bool) -> object:
+    if field.enum_type:
+        known = field.enum_type.values_by_number.get(value)
+        return known.name if known else field.enum_type.values[0].name if with_defaults else value
+    if not field.message_type:
+        return list(value)
+    if field.message_type.GetOptions().map_entry:
+        return {key: fields_of(item, with_defaults) for key, item in value.items()}
+    if field.is_repeated:
+        return [fields_of(item, with_defaults) for item in value]
+    if field.message_type.full_name == "google.protobuf.Timestamp":
+        return value.ToDatetime(UTC)
+    if field.message_type.file.package == "google.protobuf":
+        return json_format.MessageToDict(value)
+    return fields_of(value, with_defaults)
+
+
+def filled(message: M, fields: dict[str, Any]) -> M:
+    """The inverse of `fields_of`. Protobuf's constructors misread maps, and some Structs."""
+    known = message.DESCRIPTOR.fields_by_name
+    for name, value in fields.items():
+        field = known[name]
+        if field.message_type:
+            _fill_messages(field.message_type, getattr(message, name), value, field.is_repeated)
+        elif field.is_repeated:
+            getattr(message, name).extend(value)
+        else:
+            setattr(message, name, value)
+    return message
+
+
+def _fill_messages(kind: Any, slot: Any, value: Any, repeated: bool) -> None:
+    if kind.GetOptions().map_entry:
+        for key, item in value.items():
+            filled(slot[key], item)
+    elif repeated:
+        for item in value:
+            filled(slot.add(), item)
+    elif kind.full_name == "google.protobuf.Timestamp":
+        slot.FromDatetime(value)
+    else:
+        slot.SetInParent()
+        if kind.full_name == "google.protobuf.Struct":
+            slot.update(value)
+        elif kind.full_name == "google.protobuf.ListValue":
+            slot.extend(value)
+        else:
+            filled(slot, value)

@@ -1,0 +1,175 @@
+"""The question that a Check asks, and its answer. `check.proto` documents every field."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import NamedTuple, Self
+
+from authz.errors import AuthzError, InvalidArgument
+from authz.values.fields import (
+    CapabilityName,
+    Content,
+    Count,
+    Credential,
+    Dollars,
+    Minutes,
+    Name,
+    OptionalName,
+    Url,
+)
+from authz.values.records import Record
+
+
+class Reason(StrEnum):
+    UNSPECIFIED = "REASON_UNSPECIFIED"
+    ALLOWED = "REASON_ALLOWED"
+    TOKEN_MISSING = "REASON_TOKEN_MISSING"
+    TOKEN_UNKNOWN = "REASON_TOKEN_UNKNOWN"
+    TOKEN_REVOKED = "REASON_TOKEN_REVOKED"
+    TOKEN_EXPIRED = "REASON_TOKEN_EXPIRED"
+    GATEWAY_MISMATCH = "REASON_GATEWAY_MISMATCH"
+    SCOPE_MISSING = "REASON_SCOPE_MISSING"
+    BROKER_UNKNOWN = "REASON_BROKER_UNKNOWN"
+    NOT_REQUESTED = "REASON_NOT_REQUESTED"
+    CONSENT_REQUIRED = "REASON_CONSENT_REQUIRED"
+    CONSENT_REFUSED = "REASON_CONSENT_REFUSED"
+    CAPABILITY_DRIFTED = "REASON_CAPABILITY_DRIFTED"
+    ROLE_UNKNOWN = "REASON_ROLE_UNKNOWN"
+    ROLE_LACKS_CAPABILITY = "REASON_ROLE_LACKS_CAPABILITY"
+    BROWSER_AGENT_NOT_ALLOWED = "REASON_BROWSER_AGENT_NOT_ALLOWED"
+    BROWSER_OWNER_MISMATCH = "REASON_BROWSER_OWNER_MISMATCH"
+    SERVICE_UNKNOWN = "REASON_SERVICE_UNKNOWN"
+    TARGET_MISSING = "REASON_TARGET_MISSING"
+    HOST_NOT_ALLOWED = "REASON_HOST_NOT_ALLOWED"
+    ORIGIN_NOT_ALLOWED = "REASON_ORIGIN_NOT_ALLOWED"
+    REQUEST_TOO_LARGE = "REASON_REQUEST_TOO_LARGE"
+    PAYMENT_DATA = "REASON_PAYMENT_DATA"
+    NO_PROVIDER = "REASON_NO_PROVIDER"
+    REQUEST_BUDGET_EXHAUSTED = "REASON_REQUEST_BUDGET_EXHAUSTED"
+    UNIT_BUDGET_EXHAUSTED = "REASON_UNIT_BUDGET_EXHAUSTED"
+    COST_BUDGET_EXHAUSTED = "REASON_COST_BUDGET_EXHAUSTED"
+    ALREADY_SETTLED = "REASON_ALREADY_SETTLED"
+    ROUTE_UNMAPPED = "REASON_ROUTE_UNMAPPED"
+    BODY_UNREADABLE = "REASON_BODY_UNREADABLE"
+
+
+class BrowserOwner(Record, kw_only=True):
+    agent: Name
+    user: Name
+
+
+class Browser(Record, kw_only=True):
+    agent: OptionalName = None
+    user: OptionalName = None
+    max_session_cost_usd: Dollars | None = None
+    raw_timeout_minutes: Minutes | None = None
+    resource_owner: BrowserOwner | None = None
+
+
+class Target(Record, kw_only=True):
+    url: Url = ""
+    origin: Url | None = None
+    request_bytes: Count | None = None
+
+    def __repr__(self) -> str:
+        return "Target(...)"  # URLs carry secrets, and reprs reach logs
+
+
+class Question(Record, kw_only=True):
+    """All of a Check but its token."""
+
+    capability: CapabilityName
+    broker_id: Name | None = None
+    role: Name | None = None
+    cluster: OptionalName = None
+    gateway: Credential | None = None
+    request_id: OptionalName = None
+    idempotency_key: OptionalName = None
+    units: Count | None = None
+    cost_usd: Dollars | None = None
+    dry_run: bool = False
+    content: Content = ""
+    browser: Browser | None = None
+    target: Target | None = None
+    provider: OptionalName = None
+    path: Url = ""
+
+    def __post_init__(self) -> None:
+        if self.role is not None and self.broker_id is None:
+            raise InvalidArgument.at("role", "needs a broker_id, since roles belong to brokers")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(capability={self.capability!r}, ...)"
+
+
+class CheckRequest(Question, kw_only=True):
+    token: Credential | None = None
+
+
+class Budget(Record):
+    """What remains today. None means unlimited."""
+
+    resets_at: datetime
+    requests_remaining: int | None = None
+    units_remaining: int | None = None
+    cost_usd_remaining: float | None = None
+
+
+class Obligations(Record):
+    """What the caller must enforce for an allow to hold."""
+
+    max_session_cost_usd: float | None = None
+    max_raw_timeout_minutes: int | None = None
+    browser_owner: BrowserOwner | None = None
+    url: str | None = None
+    max_response_bytes: int | None = None
+
+
+class Denial(NamedTuple):
+    """A stage's no."""
+
+    reason: Reason
+    message: str
+
+    def as_decision(self, request_id: str, tenant: str | None = None) -> "Decision":
+        return Decision(False, self.reason, self.message, request_id, tenant)
+
+
+class Decision(Record):
+    """The answer to a Check. It is falsy when denied."""
+
+    allowed: bool
+    reason: Reason
+    message: str
+    request_id: str
+    tenant: str | None = None
+    reservation_id: str | None = None
+    replayed: bool = False
+    budget: Budget | None = None
+    obligations: Obligations | None = None
+    providers: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+    def require(self) -> Self:
+        """This decision if it allows. Otherwise raises Denied, or CapabilityDrifted."""
+        if self.allowed:
+            return self
+        raise (CapabilityDrifted if self.reason is Reason.CAPABILITY_DRIFTED else Denied)(self)
+
+
+class Denied(AuthzError):
+    """A denial, raised on request by `require()`."""
+
+    code = "PERMISSION_DENIED"
+
+    def __init__(self, decision: Decision) -> None:
+        super().__init__(decision)
+        self.decision = decision
+
+    def __str__(self) -> str:
+        return f"{self.decision.reason}: {self.decision.message}"
+
+
+class CapabilityDrifted(Denied):
+    """An upgrade changed what the broker asks for, and its user must consent again."""

@@ -1,0 +1,35 @@
+"""What Explain answers. `admin.proto` documents every field."""
+
+from enum import StrEnum
+
+from authz.values.decision import Budget, Obligations, Reason
+from authz.values.records import Record
+
+
+class StageOutcome(StrEnum):
+    PASSED = "STAGE_OUTCOME_PASSED"
+    DENIED = "STAGE_OUTCOME_DENIED"
+    SKIPPED = "STAGE_OUTCOME_SKIPPED"
+
+
+class Stage(Record):
+    name: str
+    outcome: StageOutcome
+    message: str
+    reason: Reason = Reason.UNSPECIFIED
+
+
+class Explanation(Record):
+    """The answer that a Check would get, with every stage. It is falsy when denied."""
+
+    allowed: bool
+    reason: Reason
+    message: str
+    stages: tuple[Stage, ...]
+    tenant: str | None = None
+    budget: Budget | None = None
+    obligations: Obligations | None = None
+    providers: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.allowed

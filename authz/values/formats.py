@@ -1,0 +1,122 @@
+"""Parses the JSON and TOML that people write, strictly, with errors that say where and why."""
+
+import json
+import tomllib
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from authz.errors import InvalidArgument, Problem, did_you_mean
+from authz.values.validation import problems_of
+
+T = TypeVar("T")
+
+
+def parse(data: bytes, parser: Callable[[bytes], T], source: str) -> T:
+    try:
+        return parser(data)
+    except UnicodeError:
+        problems = [Problem((), "is not UTF-8 text; save it as UTF-8")]
+    except RecursionError:
+        problems = [Problem((), "is nested too deeply")]
+    except ValueError as error:
+        problems = problems_of(error)
+    raise InvalidArgument(problems, source)
+
+
+def parse_toml(data: bytes) -> dict[str, Any]:
+    try:
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"is not valid TOML: {error}") from None
+
+
+def parse_json(data: bytes) -> Any:
+    """JSON in which a repeated key is an error, since the last would win without a word."""
+    try:
+        return _decode_without_repeats(data.decode())  # Every Check over HTTP comes this way.
+    except ValueError:
+        document, repeats = _parse_json(data)
+    if repeats:
+        raise InvalidArgument(repeats)
+    return document
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(members := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return members
+
+
+_decode_without_repeats = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
+
+
+def parse_secrets(data: bytes, read: Callable[[Any], T], section: str, label: str) -> T:
+    """Read JSON shaped `{section: {secret: {label: ...}}}`. Errors name labels, not secrets."""
+    document, problems = _parse_json(data)
+    try:
+        result = read(document)
+    except InvalidArgument as error:
+        problems += error.problems
+    if problems:
+        raise InvalidArgument(_masked(each, document, section, label) for each in problems)
+    return result
+
+
+def _parse_json(data: bytes) -> tuple[Any, list[Problem]]:
+    # Each object is kept beside its repeated keys so that its id is not reused.
+    repeats: dict[int, tuple[object, list[str]]] = {}
+
+    def collect(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        members = dict(pairs)
+        if len(members) < len(pairs):
+            counts = Counter(key for key, _ in pairs)
+            repeats[id(members)] = members, [key for key in counts if counts[key] > 1]
+        return members
+
+    def locate(value: object, *path: str | int) -> list[Problem]:
+        if not isinstance(value, dict | list):
+            return []
+        _, keys = repeats.get(id(value), (None, []))
+        found = [Problem((*path, key), "is given more than once") for key in keys]
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            found += locate(item, *path, key)
+        return found
+
+    try:
+        document = json.loads(data, object_pairs_hook=collect)
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise ValueError(f"is not valid JSON: {_json_mistake(error)} ({where})") from None
+    return document, locate(document) if repeats else []
+
+
+def _json_mistake(error: json.JSONDecodeError) -> str:
+    """The parser says what it expected, which is seldom what the author did."""
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not (before or after):
+        return "it is empty"
+    if before.endswith(",") and after.startswith(("}", "]")):
+        return "a comma follows the last item"
+    if after.startswith(("//", "/*", "#", "```")):
+        return "it has a comment or a code fence"
+    return error.msg
+
+
+def _masked(problem: Problem, value: Any, section: str, label: str) -> Problem:
+    path: list[str | int] = []
+    for key in problem.path:
+        try:
+            value = value[key]
+        except (LookupError, TypeError):  # a key that is required, and so not the user's text
+            path.append(key)
+            continue
+        # A slipped brace can put an entry anywhere, so it is also known by its label.
+        entry = isinstance(value, dict) and label in value
+        stray = not path and not did_you_mean(str(key), [section])
+        if entry and isinstance(value[label], str) and (path or stray):
+            key = f"({label} {value[label]})"
+        elif entry or stray or path == [section]:
+            key = key if key == section else f"(entry without a {label})"
+        path.append(key)
+    return Problem(tuple(path), problem.complaint)

@@ -1,0 +1,103 @@
+"""Checking files before deployment: what would be refused, and what is probably not meant."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from authz import Authority, InvalidArgument
+from authz.authority.files import load
+from authz.errors import Problem, did_you_mean
+from authz.rules.brokers.catalog import Catalog
+from authz.rules.brokers.consent import Grant, Standing
+from authz.rules.brokers.manifest import MANIFEST_KEYS, read_manifest
+from authz.rules.policy.config import parse_config
+from authz.values.fields import MAX_LIST
+from authz.values.formats import parse_json
+
+from ..dispatch.callers import parse_keys
+
+
+class Remark(msgspec.Struct):
+    place: str
+    message: str
+
+
+class Report(msgspec.Struct):
+    file: str
+    kind: str
+    problems: list[Remark] = []
+    warnings: list[Remark] = []
+
+
+def kind_of(path: str) -> str:
+    """Going by the name, since the contents may be what is wrong."""
+    name = Path(path).name.lower()
+    if name.endswith(".toml"):
+        return "config"
+    return next((kind for kind in ("tokens", "keys") if kind in name), "manifest")
+
+
+def validate(files: list[tuple[str, str]]) -> list[Report]:
+    """Takes (kind, path) pairs. Manifests may use what a config among them adds to the catalog."""
+    catalog = Catalog()
+
+    def config(path: str) -> Iterator[Problem]:
+        nonlocal catalog
+        catalog = load(path, parse_config).catalog
+        yield from ()
+
+    checks: dict[str, Callable[[str], Iterator[Problem]]] = {
+        "config": config,
+        "keys": _keys,
+        "tokens": _tokens,
+        "manifest": lambda path: _manifest(load(path, parse_json), catalog),
+    }
+    reports = []
+    for kind, path in sorted(files, key=lambda file: file[0] != "config"):
+        try:
+            reports.append(Report(path, kind, warnings=_remarks(list(checks[kind](path)))))
+        except InvalidArgument as error:
+            reports.append(Report(path, kind, problems=_remarks(list(error.problems))))
+    return reports
+
+
+def _remarks(problems: list[Problem]) -> list[Remark]:
+    return [Remark(problem.field, problem.complaint) for problem in problems]
+
+
+def _keys(path: str) -> Iterator[Problem]:
+    if not load(path, parse_keys):
+        yield Problem(("keys",), "is empty, so nobody can call")
+
+
+def _tokens(path: str) -> Iterator[Problem]:
+    with Authority(":memory:", tokens=path) as authority:
+        page_token: str | None = ""
+        while page_token is not None:
+            page = authority.list_tokens(page_size=MAX_LIST, page_token=page_token)
+            page_token = page.next_page_token or None
+            for token in page:
+                place = "tokens", f"(slug {token.tenant})"
+                yield from (Problem(place, warning) for warning in token.warnings)
+
+
+def misspelt_keys(manifest: dict[str, Any]) -> Iterator[Problem]:
+    for key in sorted(manifest.keys() - set(MANIFEST_KEYS)):
+        likely = "role_defs" if key == "roles" else key
+        if hint := did_you_mean(likely, MANIFEST_KEYS, likeness=0.8):
+            yield Problem(("manifest", key), f"is kept, but asks for nothing{hint}")
+
+
+def _manifest(document: Any, catalog: Catalog) -> Iterator[Problem]:
+    manifest = read_manifest(document, catalog)
+    yield from misspelt_keys(document)
+    for key in document.keys() & {"tokens", "keys"}:
+        yield Problem(("manifest", key), f"looks like a {key} file's; if so, pass --{key}")
+    attainable = (Standing(manifest, Grant(), catalog).asked | catalog.defaults) - manifest.given_up
+    for role, caps in manifest.role_defs.items():
+        for index, name in enumerate(caps):
+            if name in catalog and "*" not in name and name not in attainable:
+                place = "manifest", "role_defs", role, "caps", index
+                yield Problem(place, f"{name} is not requested, so no role can use it")

@@ -1,0 +1,97 @@
+"""Who may call: the keys file, and what each role may do. What no role lists, nobody may do."""
+
+import re
+from ipaddress import ip_address
+from typing import Annotated
+
+from authz import Forbidden, InvalidArgument, Unauthenticated
+from authz.authority.files import FilePath, WatchedFile
+from authz.errors import Problem
+from authz.rules.tenants.tokens import digest_of
+from authz.transport.headers import KEY, Headers
+from authz.values import fields
+from authz.values.formats import parse_secrets
+from authz.values.records import Record
+from authz.values.validation import read
+
+HASHED = "sha256:"
+
+_ENFORCE = frozenset({"reflection", "check", "batch_check", "usage"})
+_READ = frozenset(
+    {
+        *("reflection", "metrics", "explain"),
+        *("get_broker", "list_brokers", "list_capabilities", "list_tokens", "list_changes"),
+        *("limits_status", "usage_summary", "list_usage_events"),
+    }
+)
+_INSTALL = frozenset({"register", "consent", "unregister"})
+_MANAGE_TOKENS = frozenset({"issue_token", "update_token", "revoke_token"})
+
+CHANGES = _INSTALL | _MANAGE_TOKENS
+ROLES = {
+    "enforcer": _ENFORCE,
+    "viewer": _READ,
+    "bridge": _ENFORCE | _READ | _INSTALL,
+    "admin": _ENFORCE | _READ | _INSTALL | _MANAGE_TOKENS,
+}
+
+
+class Caller(Record):
+    name: fields.Name
+    role: Annotated[str, fields.one_of(*ROLES)]
+
+
+_ANYONE = Caller("", "admin")
+
+
+def _digest(key: object) -> str:
+    text = fields.name(key)
+    if not (text.isascii() and text.isprintable()):
+        raise ValueError("has a key that is not ASCII, which a header cannot carry")
+    if not text.lower().startswith(HASHED):
+        return digest_of(text)
+    if not re.fullmatch("[0-9a-fA-F]{64}", digest := text[len(HASHED) :]):
+        raise ValueError(f"has a key that begins with {HASHED} and lacks its 64 hex digits")
+    return digest.lower()
+
+
+class _KeysFile(Record):
+    keys: dict[Annotated[str, _digest], Caller]
+
+
+def parse_keys(data: bytes) -> dict[str, Caller]:
+    """The callers, by the digest of their keys."""
+
+    def read_keys(document: dict[str, dict[str, object]]) -> dict[str, Caller]:
+        callers = read(_KeysFile, document).keys
+        if len(callers) < len(document["keys"]):
+            raise InvalidArgument([Problem(("keys",), "holds one key twice, once as its hash")])
+        return callers
+
+    return parse_secrets(data, read_keys, "keys", "name")
+
+
+class Callers:
+    def __init__(self, keys: FilePath | None) -> None:
+        self.file = None if keys is None else WatchedFile(keys, parse_keys)
+
+    def admit(self, operation: str, headers: Headers) -> Caller:
+        caller: Caller | None = _ANYONE
+        if self.file:
+            if not (key := headers.get(KEY)):
+                raise Unauthenticated(f"this server needs a caller key; send it as {KEY}")
+            # Looked up by digest, so the time taken says nothing about any key.
+            caller = self.file.contents.get(digest_of(key))
+        if caller is None:
+            raise Unauthenticated(f"the {KEY} is not in the server's keys file")
+        if operation not in ROLES[caller.role]:
+            able = " or ".join(role for role in ROLES if operation in ROLES[role]) or "nobody"
+            raise Forbidden(f"a key of role {caller.role} may not call {operation}; {able} may")
+        return caller
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

@@ -1,0 +1,95 @@
+"""The log: one JSON object a line, on standard error.
+
+Lines are queued and written by one thread, so a slow reader of the log never slows a Check.
+"""
+
+import logging
+import os
+import select
+import sys
+import threading
+from collections import deque
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Self
+
+import msgspec
+
+_FLUSH_SECONDS = 0.05
+_LONGEST_BACKLOG = 50_000
+
+
+class LogLine(msgspec.Struct, omit_defaults=True):
+    """All that a line can hold. There is no field for a secret, content or a URL."""
+
+    time: datetime
+    event: str  # denied, allowed, changed or failed; or a level, for the server's own news
+    request_id: str | None = None
+    tenant: str | None = None
+    reason: str | None = None
+    message: str | None = None
+    capability: str | None = None
+    broker_id: str | None = None
+    role: str | None = None
+    cluster: str | None = None
+    token_id: str | None = None
+    provider: str | None = None
+    units: float | None = None
+    cost_usd: float | None = None
+    dry_run: bool | None = None
+    caller: str | None = None
+    operation: str | None = None
+    actor: str | None = None
+    capabilities: list[str] | None = None
+    approved: bool | None = None
+
+
+class Log(logging.Handler):
+    """While entered, it also takes the records of Python's `logging`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._backlog: deque[LogLine] = deque()
+        self._dropped = 0
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="authz-call_log", daemon=True)
+
+    def __enter__(self) -> Self:
+        logging.root.addHandler(self)
+        logging.getLogger("authz").setLevel(logging.INFO)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        logging.root.removeHandler(self)
+        self._closing.set()
+        self._thread.join(1)
+
+    def write(self, line: LogLine) -> None:
+        if len(self._backlog) < _LONGEST_BACKLOG:
+            self._backlog.append(line)
+        else:
+            self._dropped += 1
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = self.format(record).encode(errors="replace").decode()
+        self.write(LogLine(datetime.now(UTC), record.levelname.lower(), message=text))
+
+    def _run(self) -> None:
+        while not self._closing.wait(_FLUSH_SECONDS):
+            self._drain()
+        self._drain()
+
+    def _drain(self) -> None:
+        lines = [self._backlog.popleft() for _ in range(len(self._backlog))]
+        if self._dropped:
+            message = f"{self._dropped} lines were dropped, because the log is read too slowly"
+            lines.append(LogLine(datetime.now(UTC), "warning", message=message))
+            self._dropped = 0
+        data, start = msgspec.json.Encoder().encode_lines(lines), 0
+        with suppress(OSError):  # A full disk must not end the log for good.
+            while start < len(data):
+                # Workers share the pipe, which keeps only short writes in one piece.
+                last = data.rfind(b"\n", start, start + select.PIPE_BUF)
+                end = 1 + (last if last >= 0 else data.index(b"\n", start))
+                start += os.write(sys.stderr.fileno(), data[start:end])

@@ -1,0 +1,89 @@
+"""What /metrics counts. The series are fixed here, so no input can add one.
+
+Each worker counts in its own row of one shared table, and whichever is scraped sums the rows. A
+worker that replaces another takes over its row, so no counter ever falls.
+"""
+
+import threading
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, count
+from typing import TYPE_CHECKING, Any
+
+from authz import Decision, Readiness, Reason
+from authz.errors import ERRORS
+from authz.rules.readiness import OPEN
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+_BOUNDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5)
+_TIMED = ("check", "batch_check", "usage")
+_COMMIT = "commit"
+
+_places = count()
+_REASONS = {reason: next(_places) for reason in list(Reason)[1:]}
+_CODES = {code: next(_places) for code in ERRORS}
+# A cell for each bucket, one for the rest, and one for the sum.
+_HISTOGRAMS = {name: [next(_places) for _ in (*_BOUNDS, 0, 0)] for name in (*_TIMED, _COMMIT)}
+ROW_LENGTH = next(_places)
+
+
+class Metrics:
+    def __init__(self, table: Any, row: int) -> None:
+        """`table` is a buffer of doubles, ROW_LENGTH for each worker."""
+        self._table = memoryview(table).cast("B").cast("d")
+        self._row = self._table[row * ROW_LENGTH : (row + 1) * ROW_LENGTH]
+        self._lock = threading.Lock()
+
+    def count_error(self, code: str) -> None:
+        with self._lock:
+            self._row[_CODES[code]] += 1
+
+    def count_call(self, operation: str, seconds: float, decisions: Iterable[Decision]) -> None:
+        row, cells = self._row, _HISTOGRAMS.get(operation)
+        with self._lock:
+            for decision in decisions:
+                row[_REASONS[decision.reason]] += 1
+            if cells:
+                row[cells[bisect_left(_BOUNDS, seconds)]] += 1
+                row[cells[-1]] += seconds
+
+    def count_commit(self, seconds: float) -> None:
+        self.count_call(_COMMIT, seconds, ())
+
+    def families(self, readiness: Readiness) -> Iterator["Metric"]:
+        from prometheus_client import core
+
+        sums = [sum(self._table[place::ROW_LENGTH]) for place in range(ROW_LENGTH)]
+
+        decisions = core.CounterMetricFamily("authz_decisions", "Decisions.", labels=["reason"])
+        for reason, place in _REASONS.items():
+            decisions.add_metric([reason.value], sums[place])
+        errors = core.CounterMetricFamily("authz_errors", "Calls that failed.", labels=["code"])
+        for code, place in _CODES.items():
+            errors.add_metric([code], sums[place])
+
+        calls = core.HistogramMetricFamily(
+            "authz_call_seconds", "Time in the authority.", labels=["operation"]
+        )
+        commits = core.HistogramMetricFamily("authz_commit_seconds", "Write transactions.")
+        for name, (*cells, total) in _HISTOGRAMS.items():
+            counts = accumulate(sums[cell] for cell in cells)
+            buckets = list(zip((*map(str, _BOUNDS), "+Inf"), counts, strict=True))
+            family, labels = (commits, []) if name == _COMMIT else (calls, [name])
+            family.add_metric(labels, buckets, sums[total])
+
+        circuits = core.GaugeMetricFamily(
+            "authz_open_circuits", "Open circuits of a capability.", labels=["capability"]
+        )
+        opened = [each.capability for each in readiness.degraded_providers if each.state == OPEN]
+        for capability in sorted(set(opened)):
+            circuits.add_metric([capability], opened.count(capability))
+        yield from (decisions, errors, calls, commits, circuits)
+        yield core.GaugeMetricFamily("authz_ready", "1 if the store is usable.", bool(readiness))
+        yield core.GaugeMetricFamily(
+            "authz_refused_files",
+            "Files whose latest version was refused.",
+            len(readiness.refused_files),
+        )

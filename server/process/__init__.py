@@ -1,0 +1,1 @@
+"""Starting and stopping: settings, addresses, TLS, and worker processes."""

@@ -1,0 +1,34 @@
+"""`authz serve`: one process, or a supervisor of several."""
+
+import logging
+import threading
+from array import array
+
+from ..dispatch.log import Log
+from ..dispatch.metrics import ROW_LENGTH, Metrics
+from .settings import Settings
+from .worker import work
+
+log = logging.getLogger("authz")
+
+
+def serve(settings: Settings) -> None:
+    """Serve until SIGTERM or SIGINT."""
+
+    def announce() -> None:
+        if not settings.keys:
+            log.warning("the server is open: without --keys, any local program may do anything")
+        if settings.http:
+            log.info("serving HTTP on %s", settings.http)
+        log.info("serving gRPC on %s", settings.listen)
+
+    with Log() as call_log:
+        settings = settings.checked()
+        if settings.workers == 1:
+            metrics = Metrics(array("d", [0] * ROW_LENGTH), row=0)
+            work(settings, call_log, metrics, threading.Event(), announce)
+        else:
+            from .supervisor import supervise
+
+            supervise(settings, announce)
+        log.info("stopped")

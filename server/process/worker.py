@@ -1,0 +1,88 @@
+"""One serving process: an Authority, and the doors onto it."""
+
+import gc
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+from authz import Authority
+
+from ..dispatch.callers import Callers
+from ..dispatch.dispatcher import Dispatcher
+from ..dispatch.log import Log
+from ..dispatch.metrics import Metrics
+from ..rpc.server import GrpcServer
+from .settings import Settings
+
+GRACE_SECONDS = 5
+_WATCH_SECONDS = 0.25
+
+
+def stop_on_signals(stopping: threading.Event) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        # From another thread, since the one that is interrupted may hold the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=stopping.set).start())
+
+
+def work(
+    settings: Settings,
+    call_log: Log,
+    metrics: Metrics,
+    stopping: threading.Event,
+    on_serving: Callable[[], object],
+) -> None:
+    """Serve until `stopping`, then finish the calls that are under way."""
+    callers = Callers(settings.keys)
+    with ExitStack() as running:
+        authority = Authority(
+            settings.db,
+            tokens=settings.tokens,
+            config=settings.config,
+            retention_days=settings.retention_days,
+            on_commit=metrics.count_commit,
+        )
+        running.enter_context(authority)
+        stop_on_signals(stopping)  # Until now they simply kill, also in a wait for the store.
+        dispatcher = Dispatcher(
+            authority,
+            callers,
+            call_log,
+            metrics,
+            log_allows=settings.log_allows,
+            store_is_remote="://" in settings.db,
+        )
+        tls, shared = settings.tls, settings.workers > 1
+        stops: list[Callable[[float], None]] = []
+        running.callback(_stop_together, stops)
+        if settings.http:
+            from ..rest.server import HttpServer
+
+            listener = settings.http.listen(shared=shared)
+            stops.append(HttpServer(dispatcher, listener, tls.context() if tls else None).stop)
+        grpc_server = GrpcServer(
+            dispatcher,
+            str(settings.listen),
+            credentials=tls.credentials() if tls else None,
+            shared=shared,
+        )
+        stops.append(grpc_server.stop)
+        _spare_the_collector()
+        on_serving()
+
+        while not stopping.wait(_WATCH_SECONDS):
+            if callers.file:
+                callers.file.reload()
+            grpc_server.report(bool(authority.readiness()))
+
+
+def _stop_together(stops: list[Callable[[float], None]]) -> None:
+    with ThreadPoolExecutor() as stopping:
+        list(stopping.map(lambda stop: stop(GRACE_SECONDS), stops))
+
+
+def _spare_the_collector() -> None:
+    """Calls in flight would set it off all the time, and the policy is large and has no cycles."""
+    gc.freeze()
+    gc.set_threshold(20_000)

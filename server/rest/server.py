@@ -1,0 +1,101 @@
+"""The HTTP server: Starlette on uvicorn, in a thread beside gRPC."""
+
+import threading
+import time
+from socket import socket
+from ssl import SSLContext
+from typing import Any
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from authz import FailedPrecondition
+from authz.transport.asgi import Receive, Scope, Send
+from authz.transport.headers import REQUEST_ID, given_request_id
+
+from ..dispatch.admission import Pool
+from ..dispatch.dispatcher import Dispatcher
+from . import forward_auth, monitoring, v1, workshop
+from .endpoints import Responder
+from .protocol import BoundedProtocol
+
+ENDPOINTS = (*v1.ENDPOINTS, *forward_auth.ENDPOINTS, *workshop.ENDPOINTS, *monitoring.ENDPOINTS)
+
+# Longer than nginx keeps an idle connection, so that it is the one to close.
+_KEEP_ALIVE_SECONDS = 75
+
+
+class Application:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        pool = Pool.for_calls("authz-http")
+        self._dispatcher = dispatcher
+        self.routes = [
+            Route(
+                each.path,
+                Responder(each, dispatcher, pool),
+                methods=each.methods,
+                name=each.operation,
+            )
+            for each in ENDPOINTS
+        ]
+        self._starlette = Starlette(
+            routes=self.routes, exception_handlers={HTTPException: self._no_route}
+        )
+        # A redirect would repeat a Host that nobody has checked.
+        self._starlette.router.redirect_slashes = False
+        # Starlette's layers cost as much as a Check, so a path with no parameter goes round them.
+        self._fixed = {
+            (method, route.path): route.app
+            for route in self.routes
+            for method in route.methods or ()
+            if not route.param_convertors
+        }
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._fixed.get((scope["method"], scope["path"]), self._starlette)(
+            scope, receive, send
+        )
+
+    async def _no_route(self, request: Request, error: Any) -> Response:
+        body = {"error": {"code": "UNIMPLEMENTED", "message": "no route has this method and path"}}
+        request_id = given_request_id(request.headers) or next(self._dispatcher.request_ids)
+        return JSONResponse(
+            body, error.status_code, {**(error.headers or {}), REQUEST_ID: request_id}
+        )
+
+
+class HttpServer:
+    def __init__(
+        self, dispatcher: Dispatcher, listener: socket, tls: SSLContext | None = None
+    ) -> None:
+        self._server = uvicorn.Server(
+            uvicorn.Config(
+                Application(dispatcher),
+                loop="uvloop",
+                http=BoundedProtocol,
+                ws="none",
+                lifespan="off",
+                log_config=None,
+                access_log=False,  # A query string can hold anything.
+                proxy_headers=False,
+                server_header=False,
+                timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+                ssl_context_factory=(lambda *_: tls) if tls else None,
+            )
+        )
+        self._thread = threading.Thread(
+            target=self._server.run, args=([listener],), name="authz-http", daemon=True
+        )
+        self._thread.start()
+        while not self._server.started:
+            if not self._thread.is_alive():
+                raise FailedPrecondition(f"cannot serve HTTP on {listener.getsockname()}")
+            time.sleep(0.005)
+
+    def stop(self, grace_seconds: float) -> None:
+        self._server.should_exit = True
+        self._thread.join(grace_seconds)

@@ -1,0 +1,136 @@
+"""Two serving processes on each store, and what can go wrong with them.
+
+A fault is a context manager. Leaving it undoes only what an operator would have to: it starts a
+dead replica or database, or makes room. Recovering from there is the authority's own business.
+"""
+
+import os
+import re
+import shutil
+import signal
+from collections.abc import Callable
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import NamedTuple
+
+import psycopg
+
+from tests.promises.faults.disks import files_limited
+from tests.promises.faults.relay import LOOPBACK, Relay
+from tests.support.postgres import Postgres
+from tests.support.programs import eventually, port_of
+from tests.support.servers import Server
+
+PROCESSES = 2
+
+
+class Fault(NamedTuple):
+    name: str
+    lasting: Callable
+    # Which of the load's counts must rise, to show that the fault did what it is there for.
+    symptom: str = "failed"
+
+
+class _Deployment(ExitStack):
+    def __init__(self, folder, disk, clock, random):
+        super().__init__()
+        self._folder, self._disk, self._clock, self._random = folder, disk, clock, random
+        self.servers, self._entrances = [], []
+
+    @property
+    def addresses(self):
+        return [f"{LOOPBACK}:{relay.port}" for relay in self._entrances]
+
+    def _serve(self, **flags):
+        server = self.enter_context(Server(self._folder, clock=self._clock, **flags))
+        self.servers.append(server)
+        self._entrances.append(self.enter_context(Relay(port_of(server.address))))
+
+    def _now_and_then(self, _):
+        return self._random.random() < 0.1
+
+    @contextmanager
+    def _callers_cut(self):
+        with ExitStack() as stack:
+            for relay in self._entrances:
+                stack.enter_context(relay.cutting(self._now_and_then))
+            yield
+
+
+class WorkersOnSqlite(_Deployment):
+    def start(self):
+        self._serve(db=self._disk.folder / "authz.db", workers=PROCESSES)
+        eventually(lambda: len(self._workers()) == PROCESSES)
+
+    def faults(self):
+        return [
+            Fault("kill -9 of a worker", partial(self._workers_killed, 1)),
+            Fault("kill -9 of every worker", partial(self._workers_killed, PROCESSES)),
+            Fault("cut callers", self._callers_cut, "replayed"),
+            Fault("full disk", self._disk.filled)
+            if self._disk.can_fill
+            else Fault("file size limit", self._files_limited),
+        ]
+
+    def _workers(self):
+        found = re.findall(r"worker (\d+) is process (\d+)", self.servers[0].log)
+        return list({number: int(process_id) for number, process_id in found}.values())
+
+    @contextmanager
+    def _workers_killed(self, count):
+        victims = self._random.sample(self._workers(), count)
+        for victim in victims:
+            os.kill(victim, signal.SIGKILL)
+        yield
+        eventually(lambda: set(victims).isdisjoint(self._workers()), seconds=60)
+
+    def _files_limited(self):
+        # Halfway into the write-ahead log, which is reused and so need never grow.
+        size = (self._disk.folder / "authz.db-wal").stat().st_size // 2
+        return files_limited(self._workers(), size)
+
+
+class ReplicasOnPostgres(_Deployment):
+    def start(self):
+        # The authority must turn synchronous commits on for itself, or a crash loses some.
+        self._postgres = self.enter_context(Postgres(fsync="on", synchronous_commit="off"))
+        if self._disk.can_fill:
+            self._keep_tables_on_the_small_disk()
+        self._link = self.enter_context(Relay(self._postgres.port))
+        for _ in range(PROCESSES):
+            self._serve(db=self._postgres.url(port=self._link.port))
+
+    def faults(self):
+        cutting = self._link.cutting
+        return [
+            Fault("kill -9 of a replica", self._replica_killed),
+            Fault("database restart", partial(self._database_stopped, signal.SIGINT)),
+            Fault("database crash", partial(self._database_stopped, signal.SIGQUIT)),
+            Fault("cut callers", self._callers_cut, "replayed"),
+            Fault("cut database", partial(cutting, self._now_and_then)),
+            Fault("cut commits", partial(cutting, self._some_commits), "replayed"),
+            *([Fault("full disk", self._disk.filled)] if self._disk.can_fill else []),
+        ]
+
+    def _keep_tables_on_the_small_disk(self):
+        # Not its write-ahead log: without room for that it stops, which is the crash again.
+        shutil.chown(self._disk.folder, self._postgres.folder.stat().st_uid)
+        with psycopg.connect(self._postgres.url(), autocommit=True) as connection:
+            connection.execute(f"create tablespace small location '{self._disk.folder}'")
+            connection.execute("alter database postgres set default_tablespace = small")
+
+    def _some_commits(self, reply):
+        return b"COMMIT\0" in reply and self._random.random() < 0.3
+
+    @contextmanager
+    def _replica_killed(self):
+        replica = self._random.choice(self.servers)
+        replica.stop(signal.SIGKILL)
+        yield
+        replica.start()
+
+    @contextmanager
+    def _database_stopped(self, how):
+        self._postgres.stop(how)
+        yield
+        self._postgres.start()

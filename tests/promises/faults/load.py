@@ -1,0 +1,204 @@
+"""Callers that retry until they are answered, and note everything that they are told."""
+
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import count
+from random import Random
+from typing import NamedTuple
+
+from tests.support.doors import Connection, Refused
+
+CAPABILITY = "search:web"
+ESTIMATE = {"units": 5, "cost_usd": 0.25}
+# A report leaves the limited amount alone, so that every budget is good for a known count of calls.
+KINDS = (
+    ("requests_day", 1, {"units": 2, "cost_usd": 0.75}),
+    ("units_day", ESTIMATE["units"], {**ESTIMATE, "cost_usd": 0.125}),
+    ("cost_usd_day", ESTIMATE["cost_usd"], {**ESTIMATE, "units": 9}),
+)
+SPENDERS = 8
+MOST_ROUNDS = 100_000
+TIMEOUT_SECONDS = 90
+
+
+class Budget(NamedTuple):
+    tenant: str
+    token: str
+    calls: int
+    truth: dict
+
+
+class Caller:
+    """Moves to a new connection when a call fails, as it would behind a load balancer."""
+
+    def __init__(self, load, turn):
+        self._load, self._turn, self._door = load, turn, None
+
+    def call(self, operation, **fields):
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        addresses, self.tries = self._load.addresses, 0
+        while not self._load.abandoned.is_set():
+            self.tries += 1
+            self._door = self._door or Connection(addresses[self._turn % len(addresses)])
+            try:
+                return self._door.call(operation, **fields)
+            except Refused as error:
+                if error.code not in ("UNAVAILABLE", "CANCELLED") or time.monotonic() > deadline:
+                    error.add_note(f"{operation} ended in {error.code} on try {self.tries}")
+                    raise
+            self._load.tally("failed")
+            self.move()
+            time.sleep(0.05)
+        raise Abandoned
+
+    def move(self):
+        self.close()
+        self._turn += 1
+
+    def close(self):
+        if self._door:
+            self._door.close()
+        self._door = None
+
+
+class Abandoned(Exception):
+    """The run has failed for another reason, so no answer is worth waiting for."""
+
+
+def process_of(decision):
+    """Each process begins the request ids that it makes with a prefix of its own."""
+    return decision["request_id"][:16]
+
+
+class Load:
+    def __init__(self, addresses, seed):
+        self.addresses, self._seed = addresses, seed
+        self.counts = Counter()
+        self.admitted = {}  # each reservation's budget
+        self.reported = set()
+        self.used_up = {}  # budgets by tenant
+        self.revoked = []  # Checks that must be denied from now on, each with its reason
+        self.wrong_answers = []
+        self.admitting = set()  # the processes that have admitted a call since it was cleared
+        self.abandoned, self._finishing = threading.Event(), threading.Event()
+        self._counting, self._issuing = threading.Lock(), threading.Lock()
+        self._budget, self._numbers = None, count()
+
+    def __enter__(self):
+        acts = [self._spend] * SPENDERS + [self._revoke]
+        self._pool = ThreadPoolExecutor(len(acts))
+        self._callers = [self._pool.submit(self._repeat, *each) for each in enumerate(acts)]
+        return self
+
+    def __exit__(self, failure, *_):
+        """Calls under way are retried to their end, so that no outcome is left in doubt."""
+        self._finishing.set()
+        if failure:
+            self.abandoned.set()
+        self._pool.shutdown()
+        if not failure:
+            self.raise_if_broken()
+
+    def raise_if_broken(self):
+        for caller in self._callers:
+            if caller.done():
+                caller.result()
+
+    def tally(self, name):
+        with self._counting:
+            self.counts[name] += 1
+
+    def _repeat(self, number, act):
+        random = Random(f"{self._seed} {number}")
+        with closing(Caller(self, number)) as caller:
+            for _ in range(MOST_ROUNDS):
+                if self._finishing.wait(random.uniform(0, 0.02)):
+                    return
+                act(caller, random)
+                if random.random() < 0.05:  # or a new process would never get any load
+                    caller.move()
+        raise AssertionError("the load ended before the faults did")
+
+    def _spend(self, caller, random):
+        budget = self._open_budget(caller)
+        check = {"capability": CAPABILITY, "token": budget.token, "gateway": budget.tenant}
+        check |= {**ESTIMATE, "idempotency_key": f"call {next(self._numbers)}"}
+        decision = caller.call("check", **check)
+        if not decision["allowed"]:
+            self._expect(decision["reason"].endswith("BUDGET_EXHAUSTED"), "lost token", decision)
+            self.used_up[budget.tenant] = budget
+            self.tally("denied")
+            return
+
+        reservation_id = decision["reservation_id"]
+        self._expect(reservation_id not in self.admitted, "one reservation for two keys", decision)
+        self.admitted[reservation_id] = budget
+        self.tally("admitted")
+        if decision.get("replayed"):
+            self._expect(caller.tries > 1, "a first try was replayed", decision)
+            self.tally("replayed")
+        else:
+            self.admitting.add(process_of(decision))
+        if random.random() < 0.05:
+            caller.move()
+            again = caller.call("check", **check)
+            self._expect(again.get("reservation_id") == reservation_id, "lost key", again)
+        if random.random() < 0.7:
+            self._report(caller, random, reservation_id, budget.truth)
+
+    def _report(self, caller, random, reservation_id, truth):
+        settlement = caller.call("usage", reservation_id=reservation_id, **truth)
+        self.reported.add(reservation_id)
+        self.tally("reported")
+        if settlement.get("duplicate"):
+            self._expect(caller.tries > 1, "a first report was a duplicate", settlement)
+            self.tally("duplicate")
+        if random.random() < 0.05:
+            caller.move()
+            again = caller.call("usage", reservation_id=reservation_id, units=1000)
+            self._expect(again.get("duplicate"), "settled twice", again)
+
+    def _open_budget(self, caller):
+        """All spend from one small budget, so that they race for its last call, again and again."""
+        with self._issuing:
+            if self._budget is None or self._budget.tenant in self.used_up:
+                tenant = f"tenant-{len(self.used_up)}"
+                random = Random(f"{self._seed} {tenant}")
+                (limit, each, truth), calls = random.choice(KINDS), random.randint(10, 60)
+                limits = {CAPABILITY: {limit: calls * each}}
+                issued = caller.call("issue_token", tenant=tenant, scopes=[*limits], limits=limits)
+                self._budget = Budget(tenant, issued["token"], calls, truth)
+            return self._budget
+
+    def _revoke(self, here, random):
+        name = f"doomed-{next(self._numbers)}"
+        if random.random() < 0.5:
+            issued = here.call("issue_token", tenant=name, scopes=[CAPABILITY])
+            check = {"capability": CAPABILITY, "token": issued["token"], "gateway": name}
+            operation, reason = "revoke_token", "REASON_TOKEN_REVOKED"
+            fields = {"token_id": issued["token_id"]}
+        else:
+            # Held by default. An approval that got no answer might land after the refusal.
+            here.call("register", broker_id=name, manifest={})
+            check = {"capability": "theme", "broker_id": name}
+            operation, reason = "consent", "REASON_CONSENT_REFUSED"
+            fields = {"broker_id": name, "capabilities": ["theme"], "approved": False}
+        check["dry_run"] = True
+
+        with closing(Caller(self, random.randrange(len(self.addresses)))) as there:
+            before = [each.call("check", **check) for each in (there, here)]
+            self._expect(all(each["allowed"] for each in before), "lost grant", before)
+            here.call(operation, **fields)
+            after = there.call("check", **check)
+        self._expect(after["reason"] == reason, "stale answer", after)
+        self.revoked.append((check, reason))
+        self.tally("revoked")
+        if here.tries == 1 and process_of(after) != process_of(before[1]):
+            self.tally("revoked elsewhere")
+
+    def _expect(self, holds, complaint, answer):
+        if not holds:
+            self.wrong_answers.append((complaint, answer))

@@ -1,0 +1,130 @@
+"""Tokens, keys, content and URLs are planted on every path, and then looked for everywhere."""
+
+import json
+import subprocess
+from contextlib import closing, suppress
+
+import psycopg
+import pytest
+
+from authz.store import rows
+from authz.transport.protobuf import RPCS
+from tests.support.doors import Connection, Refused
+from tests.support.front_doors import ask_as_envoy
+from tests.support.programs import EXAMPLES, eventually
+from tests.support.proxies import http_client
+from tests.support.servers import AUTHZ, Server
+
+TOKEN, KEY, CARD = "brgw_planted", "key-planted", "4111111111111111"
+CONTENT, URL = "planted words", "https://planted.example.com/planted?q=planted"
+
+
+def checks(token):
+    """Allows, a denial at each guard, and malformed requests."""
+    scrape = {"token": token, "gateway": "acme", "capability": "scrape:web", "target": {"url": URL}}
+    return [
+        scrape | change
+        for change in (
+            {"content": CONTENT, "path": "/planted", "idempotency_key": URL},
+            {"content": CONTENT, "dry_run": True},
+            {"units": 2, "idempotency_key": URL},
+            {"token": "planted-unknown"},
+            {"token": "planted" * 99},
+            {"gateway": token},
+            {"content": f"{CONTENT} {CARD}"},
+            {"content": CONTENT * 99_999},
+            {"path": f"/planted/{CARD}"},
+            {"target": {"url": f"{URL}&card={CARD}"}},
+            {"target": {"url": "https://planted.example.org/"}},
+            {"target": {"url": "https://planted:planted@example.com/"}},
+            {"target": {"url": "planted"}},
+            {"target": {"url": URL, "origin": "https://planted.example.org"}},
+            {"target": {"url": URL * 9_999}},
+            {"content": CONTENT, "units": -1},
+        )
+    ]
+
+
+def stored(db, folder):
+    if db.startswith("postgresql://"):
+        with psycopg.connect(db) as connection:
+            return str([connection.execute(f"table {each.name}").fetchall() for each in rows.KEPT])
+    return "".join(path.read_bytes().decode("latin-1") for path in folder.glob("authz.db*"))
+
+
+@pytest.mark.stores
+def test_no_secret_is_stored_logged_counted_or_said_in_an_error(tmp_path, db, keys, write_tokens):
+    keys.write_text(json.dumps({"keys": {KEY: {"name": "ops", "role": "admin"}}}))
+    entry = {"slug": "acme", "scopes": ["scrape:web"]}
+    files = {
+        "keys": keys,
+        "tokens": write_tokens(**{TOKEN: entry}),
+        "config": EXAMPLES / "authz.toml",
+    }
+    said = []
+
+    def call(door, operation, **fields):
+        try:
+            reply = door.call(operation, **fields)
+        except Refused as error:
+            return said.append(error.message)
+        said.append(str(reply | {"obligations": None}))  # which hand the caller its own URL back
+        return reply
+
+    with (
+        Server(tmp_path, db=db, http=True, log_allows=True, **files) as server,
+        closing(Connection(server.address, [("x-authz-key", KEY)])) as door,
+        http_client(server.url, headers={"x-authz-key": KEY}) as http,
+    ):
+        issued = door.call("issue_token", tenant="acme", scopes=["scrape:web"])["token"]
+        for check in checks(TOKEN) + checks(issued):
+            if reservation := (call(door, "check", **check) or {}).get("reservation_id"):
+                call(door, "usage", reservation_id=reservation, content_hash=CONTENT)
+                call(door, "usage", reservation_id=reservation)
+            call(
+                door, "explain", **{k: v for k, v in check.items() if k != "token"}, token_id=TOKEN
+            )
+            said.append(str(http.post("/v1/check", json=check).json() | {"obligations": None}))
+        headers = {"authorization": f"Bearer {TOKEN}", "x-blackrack-gateway": "acme"}
+        for body in (CONTENT, CARD):
+            for route in ({"capability": "scrape:web"}, {}):
+                asked = {"headers": headers, "host": "planted.example.com", "path": "/planted"}
+                said.append(ask_as_envoy(door, route, body=body, **asked).denied_response.body)
+                sent = {"params": route, "headers": headers | {"x-forwarded-uri": "/planted"}}
+                said.append(http.post("/v1/forward-auth", content=body, **sent).text)
+        for operation in ("update_token", "revoke_token", "list_tokens"):
+            call(door, operation, token_id=TOKEN)
+        for token in door.call("list_tokens")["tokens"]:
+            call(door, "revoke_token", token_id=token["token_id"])
+        for operation in RPCS:
+            call(door, operation)
+        with (
+            suppress(Refused),
+            closing(Connection(server.address, [("x-authz-key", "planted")])) as stranger,
+        ):
+            stranger.call("check")
+        said += http.get("/metrics").text, http.get("/readyz").text, http.get("/planted").text
+
+        write_tokens(**{TOKEN: entry | {"limit": {}}})
+        keys.write_text(json.dumps({"keys": {KEY: {"name": "ops"}}}))
+        eventually(lambda: len(server.logged("error")) == 2)
+        validated = subprocess.run([AUTHZ, "validate", keys, files["tokens"]], capture_output=True)
+        at_rest = stored(db, tmp_path)
+
+    assert len(server.logged("allowed")) > 4
+    assert {"REASON_PAYMENT_DATA", "REASON_HOST_NOT_ALLOWED"} <= {
+        line["reason"] for line in server.logged("denied")
+    }
+    assert "scrape:web" in at_rest
+    places = {
+        "store": at_rest,
+        "log": server.log,
+        "replies": "\n".join(said),
+        "validate": str(validated),
+    }
+    assert [
+        (name, secret)
+        for name, text in places.items()
+        for secret in ("planted", CARD, issued)
+        if secret in text
+    ] == []
