@@ -90,6 +90,10 @@ class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueTy
     """From a proxy or the middleware: the body is cut, compressed or not text, so
     the payment guard cannot read it.
     """
+    REASON_POLICY_UNSUPPORTED: _Reason.ValueType  # 92
+    """A newer authz stored a setting for this tenant or broker that this server
+    does not know, and so cannot enforce. Upgrade this server.
+    """
 
 class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper):
     """Why a request was allowed or denied. The tens follow the order of the stages."""
@@ -157,6 +161,10 @@ settings are malformed.
 REASON_BODY_UNREADABLE: Reason.ValueType  # 91
 """From a proxy or the middleware: the body is cut, compressed or not text, so
 the payment guard cannot read it.
+"""
+REASON_POLICY_UNSUPPORTED: Reason.ValueType  # 92
+"""A newer authz stored a setting for this tenant or broker that this server
+does not know, and so cannot enforce. Upgrade this server.
 """
 Global___Reason: _TypeAlias = Reason  # noqa: Y015
 
