@@ -13,7 +13,7 @@ from authz.values.fields import MAX_CONTENT_BYTES, is_metered
 from authz.values.formats import parse
 
 from ..dispatch.log import LogLine
-from .options import cluster_option, secret, setting, together, with_server
+from .options import cluster_option, secret, setting, together, with_server, without_none
 from .output import NO, OK, Output, Styled, dollars, shown
 
 _OUTCOME_STYLES = {StageOutcome.PASSED: "green", StageOutcome.DENIED: "red"}
@@ -46,7 +46,7 @@ _question = together(
 
 
 def _fields(options: dict[str, Any]) -> dict[str, Any]:
-    given = {name: value for name, value in options.items() if value is not None}
+    given = without_none(options)
     for nested, names in (("target", ("url", "origin")), ("browser", ("agent", "user"))):
         if parts := {name: given.pop(name) for name in names if name in given}:
             given[nested] = parts
@@ -72,7 +72,7 @@ def check(client: Client, out: Output, token: str | None, spend: bool, **options
     )
     if about_a_tenant or exported is not click.core.ParameterSource.ENVIRONMENT:
         fields["token"] = secret(token, "Token")
-    decision = client.check(**fields, dry_run=not spend)
+    decision = client.check(**without_none(fields), dry_run=not spend)
     if not out.as_json(decision):
         _show_verdict(out, decision)
         _show_terms(out, decision, decision.reservation_id)
@@ -95,9 +95,9 @@ def explain(
     fields, logged, explanation = _fields(options), None, None
     if request_id and log:
         logged = _find(request_id, log)
-        recalled = {name: getattr(logged, name) for name in _LOGGED_FIELDS}
+        from_log = without_none({name: getattr(logged, name) for name in _LOGGED_FIELDS})
         if logged.event != "failed" and logged.reason not in _BEYOND_THE_LOG:
-            explanation = client.explain(**recalled | fields)
+            explanation = client.explain(**from_log | fields)
     elif request_id or log or "capability" not in fields:
         raise click.UsageError("give a CAPABILITY, or both --request-id and --log")
     elif re.fullmatch("req_[0-9a-f]+", fields["capability"]):

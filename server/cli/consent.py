@@ -8,7 +8,7 @@ from authz import Broker, BrokerState, FailedPrecondition
 from authz.client import Client
 
 from .brokers import show_broker, state_of, withheld_from
-from .options import actor_option, listed, with_server
+from .options import actor_option, comma_separated, with_server
 from .output import Output, inert
 
 
@@ -20,9 +20,15 @@ class _Answers(NamedTuple):
 
 @click.command()
 @click.argument("broker_id")
-@click.option("--cluster", "clusters", multiple=True, callback=listed, help="Answer for these.")
-@click.option("--approve", multiple=True, callback=listed, help="Approve these, without asking.")
-@click.option("--refuse", multiple=True, callback=listed, help="Refuse these, without asking.")
+@click.option(
+    "--cluster", "clusters", multiple=True, callback=comma_separated, help="Answer for these."
+)
+@click.option(
+    "--approve", multiple=True, callback=comma_separated, help="Approve these, without asking."
+)
+@click.option(
+    "--refuse", multiple=True, callback=comma_separated, help="Refuse these, without asking."
+)
 @click.option("--yes", is_flag=True, help="Approve what is unanswered, except for high risk.")
 @click.option("--hash", "expected", help="Approve only if this is the capability hash.")
 @click.option("--review", is_flag=True, help="Ask again about what has been answered.")

@@ -7,7 +7,7 @@ import click
 from authz.authority.files import load
 from authz.values.formats import parse_json
 
-from .options import FILE, listed
+from .options import FILE, comma_separated
 from .output import NO, OK, Output, Styled, with_output
 
 _EXISTING = click.Path(exists=True, dir_okay=False)
@@ -71,7 +71,9 @@ def test(out: Output, files: tuple[str, ...]) -> int:
 @click.command()
 @click.argument("plugin", type=click.Path())
 @click.option("--manifest", required=True, type=FILE, help="The plugin's manifest.")
-@click.option("--allow-module", multiple=True, callback=listed, help="Also allow these imports.")
+@click.option(
+    "--allow-module", multiple=True, callback=comma_separated, help="Also allow these imports."
+)
 @with_output
 def scan(out: Output, plugin: str, manifest: str, allow_module: list[str]) -> int:
     """Find what a plugin needs and does not request."""

@@ -2,7 +2,7 @@
 
 import getpass
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce, wraps
 from pathlib import Path
@@ -34,9 +34,20 @@ def together(*options: Decorator) -> Decorator:
     return lambda command: reduce(lambda done, option: option(done), reversed(options), command)
 
 
-def listed(_context: object, _option: object, values: Iterable[str]) -> list[str]:
-    """The callback of an option that may be repeated, or hold several names parted by commas."""
+def comma_separated(_context: object, _option: object, values: Iterable[str]) -> list[str]:
+    """A click callback for an option that may be repeated or hold comma-separated names."""
     return [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
+def comma_separated_or_none(
+    context: object, option: object, values: Sequence[str]
+) -> list[str] | None:
+    """Like `comma_separated`, but an absent option gives None, and only `--flag ""` gives []."""
+    return comma_separated(context, option, values) if values else None
+
+
+def without_none(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def secret(given: str | None, what: str) -> str | None:

@@ -15,7 +15,15 @@ from authz.rules.requests import CLEARABLE
 from authz.rules.tenants.tokens import FILE
 from authz.values import fields
 
-from .options import actor_option, every, listed, together, with_server
+from .options import (
+    actor_option,
+    comma_separated,
+    comma_separated_or_none,
+    every,
+    together,
+    with_server,
+    without_none,
+)
 from .output import Output, Styled, shown
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -46,7 +54,13 @@ def _limit(text: str) -> tuple[str, str, float | None]:
 
 
 _terms = together(
-    click.option("--scope", "scopes", multiple=True, callback=listed, help="What it may use."),
+    click.option(
+        "--scope",
+        "scopes",
+        multiple=True,
+        callback=comma_separated_or_none,
+        help="What it may use.",
+    ),
     click.option(
         "--limit",
         "limits",
@@ -58,7 +72,11 @@ _terms = together(
     click.option("--expires", "expires_at", type=_from_now, metavar="WHEN", help="30d, or a time."),
     click.option("--browser-owner", nargs=2, metavar="AGENT USER", help="Pin browsers to these."),
     click.option(
-        "--browser-agent", "agents", multiple=True, callback=listed, help="Allow only these."
+        "--browser-agent",
+        "browser_allowed_agents",
+        multiple=True,
+        callback=comma_separated_or_none,
+        help="Allow only these.",
     ),
     actor_option,
 )
@@ -76,12 +94,9 @@ def _fields(
             raise click.UsageError(f"--limit: {quoted(capability)} is not among the scopes{hint}")
         kept = msgspec.to_builtins(current.get(capability, Limit()))
         limits.setdefault(capability, kept)[key] = amount
-    owner, agents = options.pop("browser_owner"), options.pop("agents")
-    return options | {
-        "limits": limits,
-        "browser_owner": owner and {"agent": owner[0], "user": owner[1]},
-        "browser_allowed_agents": agents or None,
-    }
+    if owner := options["browser_owner"]:
+        options["browser_owner"] = {"agent": owner[0], "user": owner[1]}
+    return without_none(options) | {"limits": limits}
 
 
 @click.group()
@@ -122,7 +137,9 @@ def list_tokens(client: Client, out: Output, token_id: str | None, tenant: str |
 @tokens.command()
 @click.argument("token_id")
 @_terms
-@click.option("--add-scope", "added", multiple=True, callback=listed, help="Beside those it has.")
+@click.option(
+    "--add-scope", "added", multiple=True, callback=comma_separated, help="Beside those it has."
+)
 @click.option("--active/--inactive", default=None, help="Switch it on or off.")
 @click.option(
     "--clear",
@@ -135,6 +152,8 @@ def list_tokens(client: Client, out: Output, token_id: str | None, tenant: str |
 def update(client: Client, out: Output, added: list[str], **options: Any) -> None:
     """Change what is given, and keep the rest. --scope replaces every scope."""
     token = _get(client, options["token_id"])
+    if options["scopes"] == []:
+        options["clear"] += ("scopes",)
     limits = {} if "limits" in options["clear"] else token.limits
     scopes = options["scopes"] or ([] if "scopes" in options["clear"] else token.scopes)
     if added:

@@ -11,7 +11,7 @@ from authz import UsageEvent, UsageRow
 from authz.client import Client
 from authz.rules.requests import GROUPINGS
 
-from .options import every, listed, with_server
+from .options import comma_separated, every, with_server
 from .output import Output, Styled, aligned_dollars, dollars, shown
 
 _WIDEST_TREND = 31
@@ -25,7 +25,7 @@ _DAY = click.DateTime(["%Y-%m-%d"])
 @click.option(
     "--by",
     multiple=True,
-    callback=listed,
+    callback=comma_separated,
     default=["tenant,capability"],
     help=f"Any of {', '.join(GROUPINGS)}.",
 )

@@ -242,6 +242,35 @@ def test_a_scope_is_added_beside_the_others(authz, library):
     assert (token["scopes"], token["limits"]) == (["a:b", "c:d"], {"c:d": {"requests_day": 1}})
 
 
+@pytest.mark.parametrize(
+    ("flags", "scopes", "agents"),
+    [
+        (["--expires", "1d"], ("a:b",), ("x",)),
+        (["--scope", ""], (), ("x",)),
+        (["--scope", " , "], (), ("x",)),
+        (["--scope", "", "--add-scope", "c:d"], ("c:d",), ("x",)),
+        (["--add-scope", ""], ("a:b",), ("x",)),
+        (["--browser-agent", ""], ("a:b",), ()),
+        (["--clear", "browser_allowed_agents"], ("a:b",), None),
+    ],
+)
+def test_an_empty_flag_empties_a_list_and_an_absent_flag_keeps_it(
+    authz, library, flags, scopes, agents
+):
+    issued = library.issue_token(tenant="t", scopes=["a:b"], browser_allowed_agents=["x"])
+    authz("tokens update", issued.token_id, *flags)
+    (token,) = library.list_tokens(tenant="t")
+    assert (token.scopes, token.browser_allowed_agents) == (scopes, agents)
+
+
+def test_a_token_issued_with_an_empty_agent_list_allows_no_agent_even_after_rotation(
+    authz, library
+):
+    issued = authz.json("tokens issue t --scope a:b --browser-agent", "")
+    authz("tokens rotate", issued["token_id"])
+    assert [token.browser_allowed_agents for token in library.list_tokens(tenant="t")] == [(), ()]
+
+
 def test_a_newcomers_slips_are_named(authz, tmp_path):
     assert "--request-id" in authz("explain req_881e3ba3d79300000015", exits=2)
     assert "no http://" in authz("brokers --server http://127.0.0.1:1", exits=2)
