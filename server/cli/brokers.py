@@ -11,7 +11,7 @@ from .file_checks import misspelt_keys
 from .options import FILE, actor_option, cluster_option, every, with_server
 from .output import Output, Styled
 
-RISK_STYLES = {"high": "red", "medium": "yellow", "low": "green"}
+_RISK_STYLES = {"high": "red", "medium": "yellow", "low": "green"}
 _STATE_STYLES = {BrokerState.ACTIVE: "green", BrokerState.DRIFTED: "red"}
 
 
@@ -79,6 +79,11 @@ def state_of(broker: Broker) -> Styled:
     return Styled(broker.state, _STATE_STYLES.get(broker.state, "yellow"))
 
 
+def _styled_risk(level: str) -> Styled:
+    """A level that only a newer server knows is coloured like high risk."""
+    return Styled(level, _RISK_STYLES.get(level, "red"))
+
+
 def withheld_from(broker: Broker) -> list[str]:
     return [each.name for each in broker.capabilities if each.requested and not each.granted]
 
@@ -101,7 +106,7 @@ def show_broker(out: Output, broker: Broker) -> None:
     rows = [
         (
             each.name,
-            Styled(each.risk_level, RISK_STYLES[each.risk_level]),
+            _styled_risk(each.risk_level),
             "granted" if each.granted else answers[each.approved],
             each.description + (f". Covers {', '.join(each.covers)}" if each.covers else ""),
         )
@@ -124,7 +129,7 @@ def capabilities(client: Client, out: Output, names: tuple[str, ...]) -> None:
             (
                 each.name,
                 each.category,
-                Styled(each.risk_level, RISK_STYLES[each.risk_level]),
+                _styled_risk(each.risk_level),
                 each.description + (" (default)" if each.default else ""),
             )
             for each in found
@@ -144,11 +149,11 @@ def changes(client: Client, out: Output, after: int) -> None:
         return
     rows = []
     for each in found:
-        subject = each.broker_id or f"{each.token_id} of {each.tenant}"
+        subject = each.broker_id or " of ".join(filter(None, (each.token_id, each.tenant)))
         subject += f" in {each.cluster}" if each.cluster else ""
         subject += f": {', '.join(each.capabilities)}" if each.capabilities else ""
         who = [name for name in (each.actor, each.caller and f"key {each.caller}") if name]
-        rows.append((each.revision, each.changed_at, who, each.kind, subject))
+        rows.append((each.revision, each.changed_at, who, each.kind, subject.strip()))
     out.table(
         ["Rev", "When", "Who", "What", "To"],
         rows,

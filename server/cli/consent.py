@@ -11,6 +11,9 @@ from .brokers import show_broker, state_of, withheld_from
 from .options import actor_option, comma_separated, with_server
 from .output import Output, inert
 
+# Any other level, including a level that only a newer server knows, must be approved by name.
+_BULK_APPROVABLE_RISKS = ("low", "medium")
+
 
 class _Answers(NamedTuple):
     approved: list[str]
@@ -29,7 +32,7 @@ class _Answers(NamedTuple):
 @click.option(
     "--refuse", multiple=True, callback=comma_separated, help="Refuse these, without asking."
 )
-@click.option("--yes", is_flag=True, help="Approve what is unanswered, except for high risk.")
+@click.option("--yes", is_flag=True, help="Approve unanswered low and medium risks.")
 @click.option("--hash", "expected", help="Approve only if this is the capability hash.")
 @click.option("--review", is_flag=True, help="Ask again about what has been answered.")
 @actor_option
@@ -74,10 +77,8 @@ def consent(
         if interactive:
             answers = _ask(out, group, review)
         else:
-            lesser = [
-                n for n, risk in _open(group[0]).items() if risk != "high" and n not in refuse
-            ]
-            answers = _Answers(approve + lesser if yes else approve, refuse, yes or bool(approve))
+            bulk = [name for name in _bulk_approvable(_open(group[0])) if name not in refuse]
+            answers = _Answers(approve + bulk if yes else approve, refuse, yes or bool(approve))
         answered += [(broker, answers) for broker in group]
 
     results = [_record(client, broker, answers, actor) for broker, answers in answered]
@@ -96,6 +97,10 @@ def _open(broker: Broker, review: bool = False) -> dict[str, str]:
     }
 
 
+def _bulk_approvable(risks: dict[str, str]) -> list[str]:
+    return [name for name, risk in risks.items() if risk in _BULK_APPROVABLE_RISKS]
+
+
 def _ask(out: Output, group: list[Broker], review: bool) -> _Answers:
     broker = group[0]
     show_broker(out, broker)
@@ -109,8 +114,8 @@ def _ask(out: Output, group: list[Broker], review: bool) -> _Answers:
     risks = _open(broker, review)
     if not (risks or drifted):
         out.line("There is nothing to answer. To change an answer, pass --review.")
-    lesser = [name for name, risk in risks.items() if risk != "high"]
-    approved = lesser if len(lesser) > 1 and _confirm(f"Allow all of {', '.join(lesser)}?") else []
+    bulk = _bulk_approvable(risks)
+    approved = bulk if len(bulk) > 1 and _confirm(f"Allow all of {', '.join(bulk)}?") else []
     approved += [
         name
         for name, risk in risks.items()

@@ -30,6 +30,22 @@ def setting(flag: str, help: str, **options: Any) -> Decorator:
     return click.option(flag, help=help, envvar=variable, show_envvar=True, **options)
 
 
+def parsed_by(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """Makes an option's `type=` from a function, and shows the user that function's ValueError.
+
+    Given the bare function, click 8.2 and 8.3 show only the rejected value.
+    """
+
+    @wraps(parse)
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return convert
+
+
 def together(*options: Decorator) -> Decorator:
     return lambda command: reduce(lambda done, option: option(done), reversed(options), command)
 

@@ -12,12 +12,12 @@ from ..process.addresses import Address
 from ..process.serve import serve as run_server
 from ..process.settings import Settings
 from ..process.tls import Tls
-from .options import FILE, PEM, Decorator, setting
+from .options import FILE, PEM, Decorator, parsed_by, setting
 from .output import Output, with_output
 
 
 def _address(flag: str, help: str, **options: Any) -> Decorator:
-    return setting(flag, help, type=Address.parse, metavar="ADDRESS", **options)
+    return setting(flag, help, type=parsed_by(Address.parse), metavar="ADDRESS", **options)
 
 
 _db = setting("--db", "An SQLite file, or a postgresql:// URL.", default="authz.db")

@@ -12,7 +12,7 @@ from authz import FailedPrecondition, IssuedToken, Limit, NotFound, TokenInfo, T
 from authz.client import Client
 from authz.errors import did_you_mean, quoted
 from authz.rules.requests import CLEARABLE
-from authz.rules.tenants.tokens import FILE
+from authz.rules.tenants.tokens import FILE, ISSUED
 from authz.values import fields
 
 from .options import (
@@ -20,6 +20,7 @@ from .options import (
     comma_separated,
     comma_separated_or_none,
     every,
+    parsed_by,
     together,
     with_server,
     without_none,
@@ -65,11 +66,13 @@ _terms = together(
         "--limit",
         "limits",
         multiple=True,
-        type=_limit,
+        type=parsed_by(_limit),
         metavar="CAPABILITY[.KEY]=N",
         help="KEY is requests_day if absent. N may be none.",
     ),
-    click.option("--expires", "expires_at", type=_from_now, metavar="WHEN", help="30d, or a time."),
+    click.option(
+        "--expires", "expires_at", type=parsed_by(_from_now), metavar="WHEN", help="30d, or a time."
+    ),
     click.option("--browser-owner", nargs=2, metavar="AGENT USER", help="Pin browsers to these."),
     click.option(
         "--browser-agent",
@@ -163,7 +166,9 @@ def update(client: Client, out: Output, added: list[str], **options: Any) -> Non
 
 @tokens.command()
 @click.argument("token_id")
-@click.option("--grace", type=_from_now, default="24h", metavar="WHEN", help="The old one's end.")
+@click.option(
+    "--grace", type=parsed_by(_from_now), default="24h", metavar="WHEN", help="The old one's end."
+)
 @actor_option
 @with_server
 def rotate(client: Client, out: Output, token_id: str, grace: datetime, actor: str) -> None:
@@ -173,6 +178,8 @@ def rotate(client: Client, out: Output, token_id: str, grace: datetime, actor: s
         raise FailedPrecondition(
             f"{token_id} is in the tokens file; add its twin there, and give it an expires_at"
         )
+    if old.source != ISSUED:  # The old token could not be expired, so both would stay valid.
+        raise FailedPrecondition(f"cannot rotate {token_id}: its source is {quoted(old.source)}")
     if old.state is not TokenState.ACTIVE:
         raise FailedPrecondition(f"{token_id} is {shown(old.state)}; issue a new token instead")
     terms = {name: getattr(old, name) for name in CLEARABLE}

@@ -1,0 +1,117 @@
+"""Commands against a newer server, whose replies hold values that this version does not know."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+from google.protobuf.message import Message
+
+from authz.transport.protobuf import RPCS
+from tests.support.commands import Command
+from tests.support.embedded import Embedded
+
+UNKNOWN_ENUM_VALUE = 999
+
+
+class NewerServer(grpc.GenericRpcHandler):
+    """Relays calls to a real server, and sets the fields in `overrides` throughout each reply."""
+
+    def __init__(self, channel):
+        self.channel, self.overrides = channel, {}
+
+    def service(self, details):
+        (rpc,) = (each for each in RPCS.values() if each.path == details.method)
+
+        def relay(payload, _context):
+            reply = rpc.response_type.FromString(self.channel.unary_unary(rpc.path)(payload))
+            self.override(reply)
+            return reply.SerializeToString()
+
+        return grpc.unary_unary_rpc_method_handler(relay)
+
+    def override(self, message):
+        for field, value in message.ListFields():
+            if field.name in self.overrides:
+                setattr(message, field.name, self.overrides[field.name])
+            elif field.message_type:
+                for each in value if field.is_repeated else [value]:
+                    if isinstance(each, Message):
+                        self.override(each)
+
+
+@pytest.fixture
+def real():
+    with Embedded(":memory:") as server:
+        server.authority.register(broker_id="v", manifest={"capabilities": ["guild", "scheduler"]})
+        yield server
+
+
+@pytest.fixture
+def library(real):
+    return real.authority
+
+
+@pytest.fixture
+def newer(real):
+    with grpc.insecure_channel(real.address) as channel:
+        yield NewerServer(channel)
+
+
+@pytest.fixture
+def authz(newer):
+    server = grpc.server(ThreadPoolExecutor(2), [newer])
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    yield Command(AUTHZ_SERVER=f"127.0.0.1:{port}")
+    server.stop(0).wait()
+
+
+def approved(library):
+    return {each.name for each in library.get_broker(broker_id="v").capabilities if each.approved}
+
+
+@pytest.mark.parametrize("line", ["capabilities", "brokers v"])
+def test_an_unknown_risk_is_shown(authz, newer, line):
+    newer.overrides = {"risk_level": "critical"}
+    assert "critical" in authz(line)
+
+
+@pytest.mark.parametrize("risk", ["critical", "LOW", ""])
+def test_yes_does_not_approve_an_unknown_risk(authz, newer, library, risk):
+    newer.overrides = {"risk_level": risk}
+    authz("consent v --yes")
+    assert approved(library) == set()
+    authz("consent v --approve guild")
+    assert approved(library) == {"guild"}
+
+
+@pytest.mark.parametrize("risk", ["low", "medium"])
+def test_yes_approves_low_and_medium_risk(authz, newer, library, risk):
+    newer.overrides = {"risk_level": risk}
+    authz("consent v --yes")
+    assert approved(library) == {"guild", "scheduler"}
+
+
+def test_the_prompt_asks_about_each_unknown_risk_separately(authz, newer, library):
+    newer.overrides = {"risk_level": "critical"}
+    assert "Allow guild (critical risk)?" in authz("consent v", typed="y\nn\n")
+    assert approved(library) == {"guild"}
+
+
+def test_a_token_from_an_unknown_source_is_not_rotated(authz, newer, library):
+    token_id = library.issue_token(tenant="t", scopes=["a:b"]).token_id
+    newer.overrides = {"source": "vault"}
+    assert "vault" in authz("tokens rotate", token_id, exits=2)
+    assert len(library.list_tokens()) == 1
+
+
+def test_a_change_to_neither_a_broker_nor_a_token_names_its_tenant(authz, newer, library):
+    library.issue_token(tenant="acme", scopes=["a:b"])
+    newer.overrides = {"token_id": ""}
+    assert authz("changes").split()[-3:] == ["issued", "acme:", "a:b"]
+
+
+def test_a_denial_for_an_unknown_reason_is_still_a_denial(authz, newer):
+    newer.overrides = {"reason": UNKNOWN_ENUM_VALUE}
+    for command in ("check", "explain"):
+        assert "needs its user's consent" in authz(command, "guild", "--broker=v", exits=1)
