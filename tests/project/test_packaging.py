@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,44 +13,73 @@ from tests.support.servers import Server
 
 pytestmark = pytest.mark.skipif(not os.environ.get("CI"), reason="installs packages; set CI=true")
 
+PROTOS = ROOT / "protos"
+
 
 def run(*command, cwd=None):
     return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-@pytest.fixture
-def source(tmp_path):
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
     """A repository of the work tree's files, with nothing that git ignores."""
-    source = tmp_path / "source"
+    source = tmp_path_factory.mktemp("source")
     for name in run(
         "git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT
     ).splitlines():
         if (ROOT / name).exists():
             (source / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, source / name)
+            shutil.copy(ROOT / name, source / name, follow_symlinks=False)
     git = "git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"
     for arguments in (["init", "--quiet"], ["add", "--all"], ["commit", "--quiet", "-m", "All"]):
         run(*git, *arguments)
     return source
 
 
-@pytest.mark.parametrize("form", ["wheel", "git URL"])
-def test_an_install_with_no_extras_serves_a_check(tmp_path, source, form):
-    requirement = f"git+{source.as_uri()}"
-    if form == "wheel":
-        run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path, source)
-        (requirement,) = tmp_path.glob("*.whl")
-    run(sys.executable, "-m", "venv", tmp_path / "clean")
-    run(tmp_path / "clean/bin/pip", "install", "--quiet", "--no-compile", requirement)
+@pytest.fixture(scope="module", params=["wheel from the sdist", "git URL", "editable"])
+def programs(request, source, tmp_path_factory):
+    """The bin folder of a new environment, in which the project is installed with no extras."""
+    folder = tmp_path_factory.mktemp("install")
+    if request.param == "git URL":
+        requirement = [f"git+{source.as_uri()}"]
+    elif request.param == "editable":
+        requirement = ["--editable", source]
+    else:
+        run(sys.executable, "-m", "build", "--outdir", folder, source)
+        requirement = list(folder.glob("*.whl"))
+    run(sys.executable, "-m", "venv", folder / "clean")
+    run(folder / "clean/bin/pip", "install", "--quiet", "--no-compile", *requirement)
+    return folder / "clean/bin"
 
+
+def installed(package, programs):
+    script = f"import {package}; print({package}.__path__[0])"
+    return Path(run(programs / "python", "-I", "-c", script).strip())
+
+
+def test_an_install_has_every_module(source, programs):
     def modules(folder):
         return {path.relative_to(folder) for path in folder.rglob("*.py*") if path.suffix != ".pyc"}
 
-    (installed,) = tmp_path.glob("clean/lib/*/site-packages")
-    assert modules(installed / "authz") == modules(source / "authz")
-    assert modules(installed / "authz_server") == modules(source / "server")
+    assert modules(installed("authz", programs)) == modules(source / "authz")
+    assert modules(installed("authz_server", programs)) == modules(source / "server")
+
+
+def test_protoc_compiles_the_protos_of_an_install(programs, tmp_path):
+    names = sorted(path.relative_to(PROTOS) for path in PROTOS.rglob("*.proto"))
+
+    def descriptors(folder):
+        output = tmp_path / "descriptors"
+        protoc = sys.executable, "-m", "grpc_tools.protoc", "--include_source_info"
+        run(*protoc, f"-I{folder}", f"-o{output}", *names, cwd=tmp_path)
+        return output.read_bytes()
+
+    assert descriptors(installed("authz", programs).parent) == descriptors(PROTOS)
+
+
+def test_an_install_with_no_extras_serves_a_check(programs, tmp_path):
     with (
-        Server(tmp_path, command=tmp_path / "clean/bin/authz", http=True) as server,
+        Server(tmp_path, command=programs / "authz", http=True) as server,
         Client(server.address) as client,
         http_client(server.url) as http,
     ):
