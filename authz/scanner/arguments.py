@@ -1,4 +1,4 @@
-"""What a call needs, where its arguments decide that."""
+"""Works out the capabilities of calls that depend on an argument, such as the mode of `open`."""
 
 import ast
 import re
@@ -9,7 +9,7 @@ from authz.scanner.table import BUFFER, READ, WRITE, Depends, Doubt, Opener
 
 UNCLEAR_MODE = Doubt(
     "may read or write, as its mode is not a constant",
-    f"write the mode out in the call, or request both {READ} and {WRITE}",
+    f"use a literal mode in the call, or request both {READ} and {WRITE}",
 )
 MODE = re.compile(r"[bt]?[rwax][bt+]{0,2}")
 _WRITING_FLAGS = {"O_WRONLY", "O_RDWR", "O_APPEND", "O_CREAT", "O_TRUNC", "O_TMPFILE"}
@@ -44,7 +44,7 @@ def _by_mode(mode: ast.expr) -> Needs:
     for each in alternatives(mode):
         if not (isinstance(each, ast.Constant) and isinstance(each.value, str)):
             return UNCLEAR_MODE
-        letters.update(re.split("[:|]", each.value)[0])  # tarfile's "r:xz" writes nothing
+        letters.update(re.split("[:|]", each.value)[0])  # In tarfile's "r:xz", x is not a mode.
     return _access(reads=bool(letters & set("r+")), writes=bool(letters & set("wax+")))
 
 

@@ -1,25 +1,27 @@
-"""Which dotted names an expression may stand for: after `import os as o`, `o.stat` is `os.stat`."""
+"""Resolves expressions to dotted names: after `import os as o`, `o.stat` is `os.stat`."""
 
 import ast
 
 from authz.scanner.scopes import OWN, UNKNOWN, Scopes, Value, Variable, alternatives
 from authz.scanner.table import PATH, PATHS, RETURNS, SENSITIVE, SYNONYMS, rule_for
 
-_MOST_MEANINGS = 256
-_WORTH_FOLLOWING = SENSITIVE | {"typing", "typing_extensions"}
-# Modules that many others import, and so offer as an attribute: `shutil.os`, `random._os`.
-_PASSED_ON = {"os": "os", "_os": "os", "sys": "sys", "_sys": "sys", "builtins": "builtins"}
+_MAX_MEANINGS = 256
+_TRACKED = SENSITIVE | {"typing", "typing_extensions"}
+# Many modules import these modules, and so expose them as attributes: `shutil.os`, `random._os`.
+_REEXPORTED = {"os": "os", "_os": "os", "sys": "sys", "_sys": "sys", "builtins": "builtins"}
+# These functions return a collection with the same items as their argument.
 _SAME_ITEMS = {f"builtins.{name}" for name in ("list", "reversed", "set", "sorted", "tuple")}
 
 
 class Names:
-    """Raises RecursionError for source that is too involved to follow."""
+    """Resolves one module's expressions. Raises RecursionError if the source is too complex."""
 
     def __init__(self, tree: ast.Module) -> None:
         self.scopes = Scopes(tree)
         self._known: dict[Value | Variable, set[str]] = {}
 
     def of(self, subject: Value | Variable) -> set[str]:
+        """Returns every dotted name that the expression or variable may refer to."""
         if subject in self._known:
             return self._known[subject]
         if isinstance(subject, Variable):
@@ -29,11 +31,11 @@ class Names:
         return meanings
 
     def _of_variable(self, variable: Variable) -> set[str]:
-        # Known while it grows, so that `path = path.parent` comes to an end.
+        # The set is cached before it is filled, so that `path = path.parent` cannot loop forever.
         meanings = self._known[variable] = set()
         for value in variable.values:
             meanings |= self.of(value)
-            if len(meanings) > _MOST_MEANINGS:
+            if len(meanings) > _MAX_MEANINGS:
                 raise RecursionError
         return meanings
 
@@ -72,22 +74,22 @@ class Names:
 
 
 def member(owner: str, attribute: str) -> str:
-    """Only names that can lead to a rule are kept, so that they stay few and short."""
+    """Resolves `owner.attribute`. A name that cannot match a rule becomes UNKNOWN, to save work."""
     if owner in (UNKNOWN, OWN):
         return UNKNOWN
-    if attribute in _PASSED_ON:
-        return _PASSED_ON[attribute]
-    if owner in _WORTH_FOLLOWING:
+    if attribute in _REEXPORTED:
+        return _REEXPORTED[attribute]
+    if owner in _TRACKED:
         name = f"{owner}.{attribute}"
         return SYNONYMS.get(name, name)
     return owner if rule_for(owner) else UNKNOWN
 
 
 def canonical(name: str) -> str:
-    """The table's spelling of an imported name."""
+    """Returns an imported name as the rule table spells it: `posix.stat` becomes `os.stat`."""
     first, *rest = name.split(".", 16)
-    if rest and rest[-1] in _PASSED_ON:
-        return _PASSED_ON[rest[-1]]
+    if rest and rest[-1] in _REEXPORTED:
+        return _REEXPORTED[rest[-1]]
     spelling = SYNONYMS.get(first, first)
     for part in rest:
         spelling = SYNONYMS.get(f"{spelling}.{part}", f"{spelling}.{part}")
@@ -95,7 +97,7 @@ def canonical(name: str) -> str:
 
 
 def argument(call: ast.Call, position: int, keyword: str) -> ast.expr | None:
-    """The argument, or the `*` or `**` that may hold it, or None if it is not given."""
+    """Returns the argument, or the `*args` or `**kwargs` that may contain it, or else None."""
     named = {each.arg: each.value for each in call.keywords}
     if keyword in named:
         return named[keyword]
@@ -106,7 +108,7 @@ def argument(call: ast.Call, position: int, keyword: str) -> ast.expr | None:
 
 
 def module_named(call: ast.Call) -> str | None:
-    """The module that a dynamic import names, if that is constant."""
+    """Returns the module that a dynamic import loads, or None if the name is not a constant."""
     match argument(call, 0, "name"), argument(call, 1, "package"):
         case ast.Constant(str(name)), _ if not name.startswith("."):
             return name

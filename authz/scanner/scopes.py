@@ -1,12 +1,12 @@
-"""Where each name in a module is bound, and to what. Order and branches are mostly ignored."""
+"""Records every value bound to each name in a module, mostly ignoring order and branches."""
 
 import ast
 from collections.abc import Iterator
 
 from authz.scanner.table import TYPE_CHECKING
 
-UNKNOWN = ""
-OWN = "<own>"  # a function or class of this module, or an instance of one
+UNKNOWN = ""  # a value that the scanner cannot resolve
+OWN = "<own>"  # a function or class defined in the scanned module, or an instance of that class
 Value = ast.expr | str  # an expression, or the dotted name of what was imported
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -23,7 +23,7 @@ class Scope:
     def __init__(self, node: ast.AST, parent: "Scope | None" = None) -> None:
         self.node, self.parent = node, parent
         self.variables: dict[str, Variable] = {}
-        self.shared: dict[str, Scope] = {}  # by `global` or `nonlocal`
+        self.shared: dict[str, Scope] = {}  # the scope of each `global` or `nonlocal` name
 
     def outwards(self) -> Iterator["Scope"]:
         scope: Scope | None = self
@@ -32,45 +32,45 @@ class Scope:
             scope = scope.parent
 
     def nearest(self, *kinds: type[ast.AST]) -> "Scope":
-        """The innermost scope of one of these kinds, or else the module's."""
+        """Returns the innermost scope of one of these kinds, or else the module's scope."""
         return next(each for each in self.outwards() if isinstance(each.node, (*kinds, ast.Module)))
 
 
 class Scopes:
     def __init__(self, tree: ast.Module) -> None:
-        self.aliased: set[Value] = set()  # given a plain name, so that its uses can be followed
-        self.defined: set[str] = set()  # every function and method
+        self.aliased: set[Value] = set()  # values assigned to a variable, whose uses are tracked
+        self.defined: set[str] = set()  # the names of all functions, methods and classes
         self._scope_of: dict[ast.AST, Scope] = {}
         self._assigned: set[ast.AST] = set()
-        # No recursion, since a long `elif` chain or sum is a deep tree.
+        # The walk is iterative, because a long `elif` chain or sum would overflow the stack.
         pending: list[tuple[ast.AST, Scope]] = [(tree, Scope(tree))]
         while pending:
             node, scope = pending.pop()
-            self._note(node, scope)
+            self._record_bindings(node, scope)
             pending += reversed(list(_children(node, scope)))
 
     def values_of(self, node: ast.Name) -> Iterator[Variable | str]:
-        """The variables that a name may read, ending in the built-in if none surely hides it."""
+        """Yields the variables that a name may read, then the built-in unless surely shadowed."""
         start = self._scope_of[node]
         for scope in start.shared.get(node.id, start).outwards():
             variable = scope.variables.get(node.id)
             if variable is None or (scope is not start and isinstance(scope.node, ast.ClassDef)):
                 continue
             yield variable
-            # A module or a class looks further out for a name that it has not bound yet.
+            # In a module or class body, a name that is not bound yet comes from an outer scope.
             top_down = scope is start and isinstance(scope.node, ast.Module | ast.ClassDef)
             if not top_down or variable.bound_at <= (node.lineno, node.col_offset):
                 return
         yield f"builtins.{node.id}"
 
     def fields_of(self, node: ast.Attribute) -> list[Variable]:
-        """What the class around `self.x` has put in `x`."""
+        """For `self.x`, returns the enclosing class's class and instance variables named `x`."""
         if not is_self(node.value):
             return []
         variables = self._scope_of[node.value].nearest(ast.ClassDef).variables
         return [variables[key] for key in (node.attr, f".{node.attr}") if key in variables]
 
-    def _note(self, node: ast.AST, scope: Scope) -> None:
+    def _record_bindings(self, node: ast.AST, scope: Scope) -> None:
         match node:
             case ast.Name(name, context):
                 self._scope_of[node] = scope
@@ -131,12 +131,12 @@ def is_self(node: ast.expr) -> bool:
 
 
 def imported(statement: ast.ImportFrom, alias: ast.alias) -> str:
-    """The dotted name of what is imported. It starts with a dot if the import is relative."""
+    """Returns the imported dotted name, which starts with a dot if the import is relative."""
     return "." * bool(statement.level) + ".".join(filter(None, (statement.module, alias.name)))
 
 
 def alternatives(node: ast.expr) -> list[ast.expr]:
-    """The expressions whose value this one may take."""
+    """Returns the expressions that `node` may evaluate to: `a` and `b` for `a or b`."""
     match node:
         case ast.IfExp(_, one, other):
             return [*alternatives(one), *alternatives(other)]
@@ -154,7 +154,7 @@ def _types_in(annotation: ast.expr) -> list[ast.expr]:
         case ast.Subscript(ast.Name("Optional" | "Union"), inner):
             members = inner.elts if isinstance(inner, ast.Tuple) else [inner]
             return [each for member in members for each in _types_in(member)]
-    return [ast.Call(annotation, [], [])]  # what is annotated is an instance, not the class
+    return [ast.Call(annotation, [], [])]  # `x: C` is treated like `x = C()`.
 
 
 def _bind(scope: Scope, name: str, value: Value, at: ast.AST) -> None:
@@ -164,7 +164,7 @@ def _bind(scope: Scope, name: str, value: Value, at: ast.AST) -> None:
 
 
 def _children(node: ast.AST, scope: Scope) -> Iterator[tuple[ast.AST, Scope]]:
-    """Each child, with the scope that it is evaluated in."""
+    """Yields each child node with the scope that Python evaluates it in."""
     if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
         inner = Scope(node, scope)
         body = set(node.body) if isinstance(node.body, list) else {node.body}

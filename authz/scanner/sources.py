@@ -1,4 +1,4 @@
-"""Finding a plugin's code, and parsing it without running it."""
+"""Finds a plugin's source files, and parses them without running them."""
 
 import ast
 import os
@@ -14,23 +14,25 @@ from authz.errors import InvalidArgument, Problem, quoted
 from authz.scanner.table import SENSITIVE, Doubt
 
 MAX_SOURCE_BYTES = 1024 * 1024
-TOO_INVOLVED = Doubt("is too deeply nested or too involved", "simplify it")
+TOO_COMPLEX = Doubt("is too deeply nested or too complex", "simplify it")
 
 _SOURCE = (".py", ".pyw")
 _COMPILED = (".pyc", ".pyd", ".so")
 _NO_SOURCE = Doubt("is compiled code", "ship Python source in its place")
 _UNCHECKED = Doubt("is a cache that Python runs without checking its source", "delete it")
-_LEADS_OUT = Doubt("is a link that leads out of the plugin", "copy in what it points to")
-_UNCHECKED_HASH = b"\x01\x00\x00\x00"  # the flags of a .pyc, in PEP 552
+_EXTERNAL_LINK = Doubt("is a link to a path outside the plugin", "replace the link with a copy")
+_UNCHECKED_HASH = b"\x01\x00\x00\x00"  # the flags of an unchecked hash-based .pyc (PEP 552)
 
 
 class Unjudged(Exception):
+    """A whole file cannot be scanned."""
+
     def __init__(self, doubt: Doubt, line: int = 1) -> None:
         self.doubt, self.line = doubt, line
 
 
 class Plugin:
-    """The files of a plugin. Raises InvalidArgument unless there is code among them."""
+    """The files of a plugin. Raises InvalidArgument if the plugin contains no code."""
 
     def __init__(self, root: Path) -> None:
         self.sources: list[Path] = []
@@ -43,15 +45,17 @@ class Plugin:
             elif root.suffix.lower() in _SOURCE:
                 self.sources.append(root)
             else:
-                raise _refusal(root, "is neither a .py file nor a folder")
+                raise _invalid_plugin(root, "is neither a .py file nor a folder")
         except OSError as error:
-            raise _refusal(root, f"cannot be read: {error.strerror}") from None
+            raise _invalid_plugin(root, f"cannot be read: {error.strerror}") from None
         if not self.sources and _NO_SOURCE not in self.doubts.values():
-            raise _refusal(root, "holds no Python source; name the plugin's own folder or file")
+            raise _invalid_plugin(
+                root, "contains no Python source; give the plugin's folder or file"
+            )
         self.modules = _own_modules(root, self.sources)
 
-    def hides(self, module: str) -> bool:
-        """Whether importing this name may enter a folder that was skipped."""
+    def imports_skipped_folder(self, module: str) -> bool:
+        """Returns whether importing `module` may load code from a skipped folder."""
         steps = pairwise(["", *module.split(".")])
         return any(outer in self._folders and inner in self._skipped for outer, inner in steps)
 
@@ -65,15 +69,15 @@ class Plugin:
                     self._folders.add(path.name)
                 elif path.suffix.lower() not in _SOURCE + _COMPILED:
                     continue
-                if path.is_dir() and _is_clutter(path):
+                if path.is_dir() and _should_skip(path):
                     self._skipped.add(path.name)
                 elif not (real := Path(os.path.realpath(path))).is_relative_to(real_root):
-                    self.doubts[path] = _LEADS_OUT
+                    self.doubts[path] = _EXTERNAL_LINK
                 elif not path.is_dir():
                     self._add(path)
                 elif real not in seen:
                     seen.add(real)
-                    # By its real name, so that no link decides how a file is reported.
+                    # Files are reported under the folder's real path, not under a link's path.
                     pending += sorted((root / real.relative_to(real_root)).iterdir())
             except OSError as error:
                 self.doubts[path] = _unreadable(error)
@@ -85,7 +89,7 @@ class Plugin:
         elif suffix == ".pyc" and path.parent.name == "__pycache__" and "." in path.stem:
             if _read(path, 8)[4:] == _UNCHECKED_HASH:
                 self.doubts[path] = _UNCHECKED
-        # Python prefers source to a .pyc beside it, but an extension to source.
+        # Python ignores a .pyc next to its .py file, but loads an extension module before a .py.
         elif suffix != ".pyc" or not path.with_suffix(".py").is_file():
             self.doubts[path] = _NO_SOURCE
 
@@ -98,25 +102,27 @@ def parse(path: Path) -> ast.Module:
     if len(source) > MAX_SOURCE_BYTES:
         raise Unjudged(Doubt(f"is over the limit of {MAX_SOURCE_BYTES:,} bytes", "split it"))
     try:
-        with warnings.catch_warnings(action="ignore"):  # such as for "\d" in the plugin
+        with warnings.catch_warnings(action="ignore"):  # An escape such as "\d" would warn.
             return ast.parse(source)
     except (SyntaxError, ValueError) as error:
         cause = quoted(getattr(error, "msg", str(error)))
-        doubt = Doubt(f"is not valid Python {platform.python_version()} ({cause})", "correct it")
+        doubt = Doubt(
+            f"is not valid Python {platform.python_version()} ({cause})", "fix the syntax"
+        )
         raise Unjudged(doubt, max(getattr(error, "lineno", None) or 1, 1)) from None
-    except (RecursionError, MemoryError):  # the parser raises either when its stack is full
-        raise Unjudged(TOO_INVOLVED) from None
+    except (RecursionError, MemoryError):  # The parser raises these when its stack is full.
+        raise Unjudged(TOO_COMPLEX) from None
 
 
-def _is_clutter(folder: Path) -> bool:
-    if folder.name.startswith("."):  # which no import can name
+def _should_skip(folder: Path) -> bool:
+    if folder.name.startswith("."):  # An import statement cannot name such a folder.
         return True
     installed = folder.name == "node_modules" or (folder / "pyvenv.cfg").exists()
     return installed and not any(folder.glob("__init__.*"))
 
 
 def _own_modules(root: Path, sources: list[Path]) -> set[str]:
-    """The names that the plugin is imported by, whether it is a package or on `sys.path`."""
+    """Returns the plugin's own top-level module names, as a package or as a `sys.path` entry."""
     names = {Path(os.path.realpath(root)).name.removesuffix(".py")}
     for source in sources:
         parts = source.relative_to(root).parts
@@ -125,16 +131,16 @@ def _own_modules(root: Path, sources: list[Path]) -> set[str]:
     return names - sys.stdlib_module_names - SENSITIVE
 
 
-def _read(path: Path, most: int) -> bytes:
-    if not stat.S_ISREG(path.stat().st_mode):  # reading a pipe would never end
+def _read(path: Path, max_bytes: int) -> bytes:
+    if not stat.S_ISREG(path.stat().st_mode):  # Reading a pipe could block forever.
         raise OSError(0, "Not a regular file")
     with path.open("rb") as file:
-        return file.read(most)
+        return file.read(max_bytes)
 
 
 def _unreadable(error: OSError) -> Doubt:
     return Doubt(f"is unreadable ({error.strerror})", "make it readable, or remove it")
 
 
-def _refusal(root: Path, complaint: str) -> InvalidArgument:
-    return InvalidArgument([Problem((), complaint)], str(root))
+def _invalid_plugin(root: Path, message: str) -> InvalidArgument:
+    return InvalidArgument([Problem((), message)], str(root))

@@ -1,4 +1,7 @@
-"""What needs what. A rule holds for a dotted name and all below it; the longest name wins."""
+"""The capabilities that each module, function and method needs.
+
+A rule applies to a dotted name and to every name under it. The longest matching name wins.
+"""
 
 from collections.abc import Iterator
 from enum import Enum, auto
@@ -11,8 +14,8 @@ WRITE = "filesystem.write"
 EXTRA_MODULES = "extra_modules"
 
 
-def _names(text: str, below: str = "") -> list[str]:
-    return [f"{below}.{name}" if below else name for name in text.split()]
+def _names(text: str, prefix: str = "") -> list[str]:
+    return [f"{prefix}.{name}" if prefix else name for name in text.split()]
 
 
 _HARMLESS = """
@@ -23,7 +26,7 @@ _HARMLESS = """
     sched secrets shlex stat statistics string struct textwrap threading time tomllib traceback
     types typing unicodedata uuid warnings weakref zlib zoneinfo
 """
-# Importing one of these needs no `extra_modules` either, since RULES say what its parts need.
+# These modules can also be imported without `extra_modules`, because RULES covers their members.
 _JUDGED_BY_USE = """
     asyncio builtins bz2 codecs configparser dbm filecmp fileinput ftplib glob gzip http imaplib
     importlib io linecache logging lzma ntpath os pathlib poplib posixpath shutil smtplib socket
@@ -33,20 +36,20 @@ ALLOWLIST = frozenset(_names(_HARMLESS + _JUDGED_BY_USE))
 
 
 class Doubt(Record):
-    """Why something cannot be judged, and what would mend that."""
+    """Why some code cannot be judged, and how its author can fix that."""
 
     reason: str
     remedy: str
 
 
 class Opener(Record):
-    """Opens a file in the mode given by `mode=`, or by the argument at `position`."""
+    """A function that opens a file. Its mode is `mode=`, or the argument at `position`."""
 
     position: int
 
 
 class Depends(Enum):
-    """The need depends on one of the call's arguments."""
+    """The capability needed depends on one of the call's arguments."""
 
     ON_MODULE = auto()
     ON_ATTRIBUTE = auto()
@@ -58,22 +61,22 @@ class Depends(Enum):
 
 Rule = tuple[str, ...] | Doubt | Opener | Depends
 
-RUNS_TEXT = Doubt("runs code that is made at run time", "write the code out")
-UNPICKLES = Doubt("can run code that is held in data", "use JSON")
+RUNS_DYNAMIC_CODE = Doubt("runs code that is built at run time", "use ordinary code instead")
+UNPICKLES = Doubt("can run code that is embedded in data", "use JSON")
 RUNS_PROGRAM = Doubt("runs other programs", "do the work in Python")
 RUNS_NATIVE = Doubt("calls native code", "do the work in Python")
 LOADS_CODE = Doubt("can load code from anywhere", "use an import statement")
-REACHES_ANY = Doubt("can reach any name", "name what you need")
+REACHES_ANY = Doubt("can access any name", "refer to each name directly")
 
 PATH = "pathlib.Path"
-PATHS = PATH + "[]"  # any collection of them
+PATHS = PATH + "[]"  # any collection of paths
 LOOP = "asyncio.AbstractEventLoop"
 BUFFER = "io.BytesIO"
 ARCHIVE = "<archive>"  # an open ZipFile or TarFile
 XML_TREE = "xml.etree.ElementTree.ElementTree"
 TYPE_CHECKING = "typing.TYPE_CHECKING"
 
-# For each rule, the names that it holds for, under the module or class that has them.
+# Maps each rule to {module or class: space-separated members}. Names under "" are complete.
 _RULES: dict[Rule, dict[str, str]] = {
     (NETWORK,): {
         "": """
@@ -160,7 +163,7 @@ _RULES: dict[Rule, dict[str, str]] = {
     Depends.ON_FLAGS: {"os": "open"},
     Depends.ON_FILENAME: {"logging": "basicConfig"},
     Depends.ON_SOURCE: {"xml.etree.ElementTree": "iterparse parse"},
-    RUNS_TEXT: {
+    RUNS_DYNAMIC_CODE: {
         "": "code codeop runpy timeit",
         "builtins": "breakpoint compile eval exec",
     },
@@ -186,12 +189,12 @@ _RULES: dict[Rule, dict[str, str]] = {
 }
 RULES = {
     name: rule
-    for rule, tenants_by_token in _RULES.items()
-    for holder, members in tenants_by_token.items()
-    for name in _names(members, holder)
+    for rule, members_by_owner in _RULES.items()
+    for owner, members in members_by_owner.items()
+    for name in _names(members, owner)
 }
 
-# Methods that give a path away even when nothing says what they are called on.
+# A call to any of these methods is assumed to be on a Path, even if the object's type is unknown.
 PATH_METHODS = frozenset(
     _names("""
         chmod hardlink_to is_dir is_file is_symlink iterdir mkdir read_bytes read_text rglob rmdir
@@ -216,7 +219,7 @@ SYNONYMS = {
     "typing_extensions.TYPE_CHECKING": TYPE_CHECKING,
 }
 
-# What calls return, where that matters. An instance goes by the name of its class.
+# The return types that the rules depend on. An instance is represented by its class's name.
 RETURNS = {
     **{name: name for name in (PATH, BUFFER, XML_TREE, "configparser.ConfigParser")},
     **dict.fromkeys(_names("absolute cwd expanduser home joinpath relative_to", PATH), PATH),
@@ -229,17 +232,17 @@ RETURNS = {
 
 
 def prefixes(name: str) -> Iterator[str]:
-    """`a.b.c`, `a.b`, `a`."""
+    """For `a.b.c`, yields `a.b.c`, `a.b` and `a`."""
     parts = name.split(".", 16)
     return (".".join(parts[:length]) for length in range(len(parts), 0, -1))
 
 
-# The modules and classes that have a rule for themselves or for something in them.
+# The modules and classes that have a rule for themselves or for any of their members.
 SENSITIVE = frozenset(prefix for name in RULES for prefix in prefixes(name))
 
 
 def rule_for(name: str) -> Rule:
     last = name.rpartition(".")[2]
     if last.endswith(("Error", "Exception")) or ("_" in last and last.isupper()):
-        return ()  # requests.HTTPError, socket.AF_INET
+        return ()  # Exceptions and constants, such as socket.AF_INET, need no capability.
     return next((RULES[prefix] for prefix in prefixes(name) if prefix in RULES), ())

@@ -1,4 +1,4 @@
-"""The walk over one module: everything in it that needs a capability or cannot be judged."""
+"""Walks one module, and yields the code that needs a capability or cannot be judged."""
 
 import ast
 import sys
@@ -26,29 +26,29 @@ from authz.scanner.table import (
 from authz.values.records import Record
 
 _UNCLEAR_MODULE = Doubt("picks a module at run time", "use an import statement")
-_UNCLEAR_ATTRIBUTE = Doubt("picks a name from a module at run time", "name what you need")
+_UNCLEAR_ATTRIBUTE = Doubt("picks a name from a module at run time", "refer to each name directly")
 _STAR = Doubt("hides which names are used", "import them by name")
-_WAYS_OUT = {"__builtins__", "__globals__", "f_builtins"}
+_NAMESPACE_ATTRIBUTES = {"__builtins__", "__globals__", "f_builtins"}
 _TYPE_TESTS = {"builtins.isinstance", "builtins.issubclass"}
 
 
 class Use(Record):
     line: int
-    seen: str  # fit to repeat in a message
+    subject: str  # what was used, in a form that is safe to print
     needs: Needs
 
 
 class Import(Record):
     line: int
     module: str
-    name: str  # the module, or what is taken from it
+    name: str  # `a.b` for both `import a.b` and `from a import b`
 
 
 def uses_in(tree: ast.Module) -> Iterator[Use | Import]:
     return _Walk(tree).uses()
 
 
-def shown(name: str) -> str:
+def printable(name: str) -> str:
     plain = len(name) <= 80 and all(part.isidentifier() for part in name.lstrip(".").split("."))
     return name.removeprefix("builtins.") if plain else quoted(name)
 
@@ -58,7 +58,7 @@ class _Walk:
         self._tree, self._names = tree, Names(tree)
 
     def uses(self) -> Iterator[Use | Import]:
-        # A type that is only mentioned, as in an annotation, is not used.
+        # Naming a type in an annotation, `except` or `isinstance` does not count as using it.
         pending: list[tuple[ast.AST, ast.AST, bool]] = [(self._tree, self._tree, False)]
         while pending:
             node, parent, mentioned = pending.pop()
@@ -98,38 +98,38 @@ class _Walk:
                 yield from self._expression(node, parent)
 
     def _expression(self, node: ast.expr, parent: ast.AST) -> Iterator[Use | Import]:
-        # In a chain of calls over several lines, the method's own line is the one to show.
+        # In a multi-line chain of calls, a finding points to the line of the method's name.
         line = (node.end_lineno if isinstance(node, ast.Attribute) else None) or node.lineno
         call = parent if isinstance(parent, ast.Call) and parent.func is node else None
         match node:
-            case ast.Attribute(_, name) if name in _WAYS_OUT:
+            case ast.Attribute(_, name) if name in _NAMESPACE_ATTRIBUTES:
                 yield Use(line, name, REACHES_ANY)
             case ast.Attribute(owner, "__dict__" | "__getattribute__"):
                 yield from self._lookup(line, node.attr, owner)
             case ast.Subscript(owner, key) if "sys.modules" in self._names.of(owner):
-                yield from _importing_by(line, "sys.modules", ast.Call(owner, [key], []))
+                yield from _dynamic_import(line, "sys.modules", ast.Call(owner, [key], []))
             case ast.Subscript(owner) if "builtins" in self._names.of(owner):
                 yield Use(line, "__builtins__", REACHES_ANY)
         if isinstance(parent, ast.Attribute):
-            return  # judged as a part of the longer name
+            return  # The enclosing attribute is judged instead.
         for name in self._meanings(node, call):
             rule = rule_for(name)
             if isinstance(rule, Opener | Depends):
                 if call:
                     yield from self._call(line, name, rule, call)
                 elif node not in self._names.scopes.aliased:
-                    yield Use(line, shown(name), _when_passed_around(rule))
-            elif rule and (call or not _doubted_at_import(name)):
-                yield Use(line, shown(name), rule)
+                    yield Use(line, printable(name), _needs_when_passed(rule))
+            elif rule and (call or not _reported_at_import(name)):
+                yield Use(line, printable(name), rule)
 
     def _meanings(self, node: ast.expr, call: ast.Call | None) -> set[str]:
-        """What the expression stands for, corrected by the look of a method call."""
+        """Resolves the expression, using a method's name and arguments to recognise a Path."""
         meanings = self._names.of(node)
         if not (call and isinstance(node, ast.Attribute)):
             return meanings
         as_path = f"{PATH}.{node.attr}"
         match node.attr, call.args:
-            case "replace", [ast.Constant(), _, *_]:  # text, in a variable that later holds a path
+            case "replace", [ast.Constant(), _, *_]:  # Path.replace takes only one argument.
                 return meanings - {as_path}
             case "open", [ast.Constant(str(mode)), *_]:
                 like_path = bool(MODE.fullmatch(mode))
@@ -148,46 +148,51 @@ class _Walk:
         self, line: int, name: str, rule: Opener | Depends, call: ast.Call
     ) -> Iterator[Use | Import]:
         if rule is Depends.ON_MODULE:
-            yield from _importing_by(line, name, call)
+            yield from _dynamic_import(line, name, call)
         elif rule is not Depends.ON_ATTRIBUTE:
-            yield Use(line, shown(name), needs_of_call(rule, call, self._names))
+            yield Use(line, printable(name), needs_of_call(rule, call, self._names))
         elif call.args and not isinstance(argument(call, 1, "name"), ast.Constant):
             yield from self._lookup(line, name, call.args[0])
 
     def _lookup(self, line: int, how: str, owner: ast.expr) -> Iterator[Use]:
         for name in self._names.of(owner):
             if name in sys.stdlib_module_names or name in SENSITIVE:
-                yield Use(line, f"{shown(how)} on {shown(name)}", _UNCLEAR_ATTRIBUTE)
+                yield Use(line, f"{printable(how)} on {printable(name)}", _UNCLEAR_ATTRIBUTE)
 
 
 def _importing(line: int, module: str, name: str) -> Iterator[Use | Import]:
     yield Import(line, module, name)
     if name.endswith("*"):
         if canonical(module) in SENSITIVE or rule_for(module):
-            yield Use(line, f"a star import from {shown(module)}", _STAR)
+            yield Use(line, f"a star import from {printable(module)}", _STAR)
         name = module
     rule = rule_for(canonical(name))
     if rule and not isinstance(rule, Opener | Depends):
-        yield Use(line, f"importing {shown(module if rule == rule_for(module) else name)}", rule)
+        yield Use(
+            line, f"importing {printable(module if rule == rule_for(module) else name)}", rule
+        )
 
 
-def _doubted_at_import(name: str) -> bool:
-    """For such a module, the import and the calls say enough: `subprocess.PIPE` adds nothing."""
+def _reported_at_import(name: str) -> bool:
+    """Returns whether importing the name's module is already a finding, as for `subprocess`.
+
+    Calls into such a module are reported too, but mentions such as `subprocess.PIPE` are not.
+    """
     return isinstance(RULES.get(name.partition(".")[0]), Doubt)
 
 
-def _importing_by(line: int, how: str, call: ast.Call) -> Iterator[Use | Import]:
+def _dynamic_import(line: int, how: str, call: ast.Call) -> Iterator[Use | Import]:
     match module_named(call), call.args:
         case str(module), _:
             yield from _importing(line, module, module)
         case _, [ast.Name("__name__" | "__package__") | ast.Attribute(_, "__module__")]:
             pass
         case _:
-            yield Use(line, shown(how), _UNCLEAR_MODULE)
+            yield Use(line, printable(how), _UNCLEAR_MODULE)
 
 
-def _when_passed_around(rule: Opener | Depends) -> Needs:
-    """What a function may come to need when its call is out of sight."""
+def _needs_when_passed(rule: Opener | Depends) -> Needs:
+    """Returns what a function may need when it is passed as a value, so its call is not visible."""
     match rule:
         case Opener() | Depends.ON_FLAGS:
             return UNCLEAR_MODE

@@ -9,22 +9,24 @@ from click.shell_completion import get_completion_class
 from authz import AuthzError, InvalidArgument
 
 from . import brokers, checking, consent, keys, limits, offline, serving, tokens, usage
-from .output import ERROR, inert
+from .output import ERROR, escaped
 
 
 class _Commands(click.Group):
+    """Prints every error as plain lines on standard error, and exits with status 2."""
+
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
         except InvalidArgument as error:
             place = f"{error.source}: " if error.source else ""
-            complaints = [f"{place}{problem}" for problem in error.problems]
+            messages = [f"{place}{problem}" for problem in error.problems]
         except AuthzError as error:
-            complaints = [str(error)]
-        except (click.Abort, KeyboardInterrupt):  # Click's own status for these would mean denied.
-            complaints = ["interrupted"]
-        for complaint in complaints:
-            click.echo(f"Error: {inert(complaint)}", err=True)
+            messages = [str(error)]
+        except (click.Abort, KeyboardInterrupt):  # Click would exit with 1, which means "denied".
+            messages = ["interrupted"]
+        for message in messages:
+            click.echo(f"Error: {escaped(message)}", err=True)
         raise click.exceptions.Exit(ERROR)
 
 
@@ -35,8 +37,8 @@ class _Commands(click.Group):
 def main() -> None:
     """One authority for capabilities, user consent and exact daily budgets.
 
-    Commands reach the server at AUTHZ_SERVER with the key in AUTHZ_KEY. They exit with 0 for
-    allowed or done, 1 for denied or faulty, and 2 for an error.
+    Commands connect to the server at AUTHZ_SERVER with the key in AUTHZ_KEY. The exit status is 0
+    for allowed or done, 1 for denied or problems found, and 2 for an error.
     """
     logging.getLogger("authz").addHandler(logging.NullHandler())
 
@@ -45,8 +47,8 @@ def main() -> None:
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
     """Print a completion script for your shell to source."""
-    if kind := get_completion_class(shell):
-        click.echo(kind(main, {}, "authz", "_AUTHZ_COMPLETE").source())
+    if completer := get_completion_class(shell):
+        click.echo(completer(main, {}, "authz", "_AUTHZ_COMPLETE").source())
 
 
 for _command in (

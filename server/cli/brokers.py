@@ -1,4 +1,4 @@
-"""Brokers, the catalog and the audit trail."""
+"""The commands for brokers, the capability catalog and the audit trail."""
 
 import click
 
@@ -18,7 +18,7 @@ _STATE_STYLES = {BrokerState.ACTIVE: "green", BrokerState.DRIFTED: "red"}
 @click.command()
 @click.argument("broker_id")
 @click.argument("manifest", type=FILE)
-@click.option("--cluster", help="Serve this cluster alone, rather than all.")
+@click.option("--cluster", help="Register in this cluster only, not in all.")
 @actor_option
 @with_server
 def register(
@@ -33,18 +33,18 @@ def register(
         show_broker(out, broker)
         if broker.state is not BrokerState.ACTIVE:
             out.line()
-            out.line("Its user must answer for it: see `authz consent`.")
+            out.line("To review the capabilities that are not granted, run `authz consent`.")
 
 
 @click.command()
 @click.argument("broker_id")
-@click.option("--cluster", help="Remove it from this cluster alone.")
+@click.option("--cluster", help="Unregister from this cluster only, not from all.")
 @actor_option
 @with_server
 def unregister(
     client: Client, out: Output, broker_id: str, cluster: str | None, actor: str
 ) -> None:
-    """Remove a broker and its approvals. Refusals stay."""
+    """Remove a broker and its approvals. The user's refusals are kept."""
     client.unregister(broker_id=broker_id, cluster=cluster, actor=actor)
     if not out.as_json({}):
         out.line(f"Unregistered {broker_id}.")
@@ -55,7 +55,7 @@ def unregister(
 @cluster_option
 @with_server
 def brokers(client: Client, out: Output, broker_id: str | None, cluster: str | None) -> None:
-    """List the brokers, or show one."""
+    """List the brokers, or show one broker."""
     if broker_id is not None:
         broker = client.get_broker(broker_id=broker_id, cluster=cluster)
         if not out.as_json({"broker": broker}):
@@ -69,13 +69,13 @@ def brokers(client: Client, out: Output, broker_id: str | None, cluster: str | N
     if not out.as_json({"brokers": found}):
         out.table(
             ["Broker", "State", "Requested, and not granted"],
-            ((each.broker_id, state_of(each), withheld_from(each)) for each in found),
+            ((each.broker_id, styled_state(each), not_granted(each)) for each in found),
             prose=["Requested, and not granted"],
-            empty="There are no brokers. Add one with `authz register`.",
+            empty="There are no brokers. Add a broker with `authz register`.",
         )
 
 
-def state_of(broker: Broker) -> Styled:
+def styled_state(broker: Broker) -> Styled:
     return Styled(broker.state, _STATE_STYLES.get(broker.state, "yellow"))
 
 
@@ -84,14 +84,14 @@ def _styled_risk(level: str) -> Styled:
     return Styled(level, _RISK_STYLES.get(level, "red"))
 
 
-def withheld_from(broker: Broker) -> list[str]:
+def not_granted(broker: Broker) -> list[str]:
     return [each.name for each in broker.capabilities if each.requested and not each.granted]
 
 
 def show_broker(out: Output, broker: Broker) -> None:
-    """The install prompt: what is asked for, riskiest first, and what an upgrade changed."""
+    """Prints the requested capabilities, riskiest first, and what an upgrade changed."""
     manifest, drifted = broker.manifest or {}, broker.state is BrokerState.DRIFTED
-    out.line(Styled(broker.broker_id, "bold"), "is", state_of(broker), "in", broker.cluster)
+    out.line(Styled(broker.broker_id, "bold"), "is", styled_state(broker), "in", broker.cluster)
     out.facts(
         {
             "Name": manifest.get("name"),
@@ -115,14 +115,14 @@ def show_broker(out: Output, broker: Broker) -> None:
     ]
     if rows:
         out.line()
-        out.table(["Capability", "Risk", "Answer", "Lets it"], rows, prose=["Lets it"])
+        out.table(["Capability", "Risk", "Answer", "Description"], rows, prose=["Description"])
 
 
 @click.command()
 @click.argument("names", nargs=-1)
 @with_server
 def capabilities(client: Client, out: Output, names: tuple[str, ...]) -> None:
-    """List the catalog, or describe some of it."""
+    """List all capabilities, or only the named ones."""
     found = client.list_capabilities(names=names)
     if not out.as_json({"capabilities": found}):
         rows = (
@@ -134,13 +134,13 @@ def capabilities(client: Client, out: Output, names: tuple[str, ...]) -> None:
             )
             for each in found
         )
-        out.table(
-            ["Capability", "Category", "Risk", "Lets a broker"], rows, prose=["Lets a broker"]
-        )
+        out.table(["Capability", "Category", "Risk", "Description"], rows, prose=["Description"])
 
 
 @click.command()
-@click.option("--after", type=click.IntRange(0), default=0, help="Only past this revision.")
+@click.option(
+    "--after", type=click.IntRange(0), default=0, help="Show only later revisions than this."
+)
 @with_server
 def changes(client: Client, out: Output, after: int) -> None:
     """Show who changed which manifest, grant or token."""

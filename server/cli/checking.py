@@ -13,39 +13,41 @@ from authz.values.fields import MAX_CONTENT_BYTES, is_metered
 from authz.values.formats import parse
 
 from ..dispatch.log import LogLine
-from .options import cluster_option, secret, setting, together, with_server, without_none
-from .output import NO, OK, Output, Styled, dollars, shown
+from .options import cluster_option, combined, secret, setting, with_server, without_none
+from .output import NO, OK, Output, Styled, dollars, formatted
 
 _OUTCOME_STYLES = {StageOutcome.PASSED: "green", StageOutcome.DENIED: "red"}
 _LOGGED_FIELDS = (
     *("capability", "broker_id", "role", "cluster", "token_id"),
     *("provider", "units", "cost_usd"),
 )
-# These rest on what the log never holds: secrets, content, URLs, a proxy's settings.
-_BEYOND_THE_LOG = {
+# Explain cannot reproduce these denials from a log line, because they depend on what is never
+# logged: secrets, content, URLs or a proxy's settings.
+_UNREPRODUCIBLE_REASONS = {
     *(Reason.TOKEN_MISSING, Reason.TOKEN_UNKNOWN, Reason.GATEWAY_MISMATCH, Reason.ALREADY_SETTLED),
     *(Reason.BROWSER_AGENT_NOT_ALLOWED, Reason.BROWSER_OWNER_MISMATCH, Reason.PAYMENT_DATA),
     *(Reason.HOST_NOT_ALLOWED, Reason.ORIGIN_NOT_ALLOWED, Reason.REQUEST_TOO_LARGE),
     *(Reason.ROUTE_UNMAPPED, Reason.BODY_UNREADABLE),
 }
 
-_question = together(
-    click.option("--broker", "broker_id", help="The broker that acts."),
-    click.option("--role", help="The role that acts inside it."),
+_request_options = combined(
+    click.option("--broker", "broker_id", help="The broker that makes the request."),
+    click.option("--role", help="The role, within that broker, that makes the request."),
     cluster_option,
     click.option("--gateway", help="The tenant that the request claims to be."),
-    click.option("--units", type=int, help="The estimate, in units."),
-    click.option("--cost-usd", type=float, help="The estimate, in dollars."),
-    click.option("--provider", help="The only provider that can be used."),
-    click.option("--url", help="The proxy's target."),
+    click.option("--units", type=int, help="The estimated units."),
+    click.option("--cost-usd", type=float, help="The estimated cost, in dollars."),
+    click.option("--provider", help="Allow only this provider."),
+    click.option("--url", help="The URL that the proxy would fetch."),
     click.option("--origin", help="The request's Origin header."),
     click.option("--agent", help="The browser's agent."),
     click.option("--user", help="The browser's user."),
-    click.option("--content", type=click.File("rb"), help="A file of text to scan; - is stdin."),
+    click.option("--content", type=click.File("rb"), help="A text file to scan; - is stdin."),
 )
 
 
-def _fields(options: dict[str, Any]) -> dict[str, Any]:
+def _request_fields(options: dict[str, Any]) -> dict[str, Any]:
+    """Turns the options into arguments for check or explain, leaving out absent options."""
     given = without_none(options)
     for nested, names in (("target", ("url", "origin")), ("browser", ("agent", "user"))):
         if parts := {name: given.pop(name) for name in names if name in given}:
@@ -58,32 +60,33 @@ def _fields(options: dict[str, Any]) -> dict[str, Any]:
 
 @click.command()
 @click.argument("capability")
-@_question
-@setting("--token", "The tenant's token; - reads it from standard input.")
+@_request_options
+@setting("--token", "The tenant's token; - reads the token from stdin.")
 @click.option("--spend", is_flag=True, help="Charge the budget, as a real call would.")
-@click.option("--request-id", help="The id to correlate by.")
+@click.option("--request-id", help="An id for this request in logs and usage events.")
 @with_server
 def check(client: Client, out: Output, token: str | None, spend: bool, **options: Any) -> int:
-    """Ask whether a request is allowed. A dry run, unless --spend."""
-    fields = _fields(options)
-    exported = click.get_current_context().get_parameter_source("token")
+    """Ask whether a request is allowed. Nothing is charged without --spend."""
+    fields = _request_fields(options)
+    token_source = click.get_current_context().get_parameter_source("token")
     about_a_tenant = (
         is_metered(fields["capability"]) or "gateway" in fields or "broker_id" not in fields
     )
-    if about_a_tenant or exported is not click.core.ParameterSource.ENVIRONMENT:
+    # An exported AUTHZ_TOKEN must not turn a check of a broker into a check of a tenant.
+    if about_a_tenant or token_source is not click.core.ParameterSource.ENVIRONMENT:
         fields["token"] = secret(token, "Token")
     decision = client.check(**without_none(fields), dry_run=not spend)
     if not out.as_json(decision):
         _show_verdict(out, decision)
         _show_terms(out, decision, decision.reservation_id)
         if decision.budget and decision.allowed and not spend:
-            out.line(Styled("This was a dry run; --spend charges it.", "dim"))
+            out.line(Styled("This was a dry run; add --spend to charge the budget.", "dim"))
     return OK if decision else NO
 
 
 @click.command()
 @click.argument("capability", required=False)
-@_question
+@_request_options
 @click.option("--token-id", help="The token's id, from `authz tokens list`.")
 @click.option("--request-id", help="Explain the denial with this id, found in --log.")
 @click.option("--log", type=click.File("rb"), help="The server's log; - is stdin.")
@@ -91,17 +94,17 @@ def check(client: Client, out: Output, token: str | None, spend: bool, **options
 def explain(
     client: Client, out: Output, request_id: str | None, log: IO[bytes] | None, **options: Any
 ) -> int:
-    """Show every stage of a decision, and the remedy."""
-    fields, logged, explanation = _fields(options), None, None
+    """Show every stage of a decision, and how to fix a denial."""
+    fields, logged, explanation = _request_fields(options), None, None
     if request_id and log:
-        logged = _find(request_id, log)
+        logged = _find_log_line(request_id, log)
         from_log = without_none({name: getattr(logged, name) for name in _LOGGED_FIELDS})
-        if logged.event != "failed" and logged.reason not in _BEYOND_THE_LOG:
+        if logged.event != "failed" and logged.reason not in _UNREPRODUCIBLE_REASONS:
             explanation = client.explain(**from_log | fields)
     elif request_id or log or "capability" not in fields:
         raise click.UsageError("give a CAPABILITY, or both --request-id and --log")
     elif re.fullmatch("req_[0-9a-f]+", fields["capability"]):
-        raise click.UsageError("that is a request's id; give it as --request-id, with --log")
+        raise click.UsageError("that looks like a request id; use --request-id and --log")
     else:
         explanation = client.explain(**fields)
 
@@ -111,26 +114,27 @@ def explain(
             _show_logged(out, logged)
         if logged and explanation is not None:
             out.line()
-            out.line(Styled("As things stand now, with no content, URL or browser fields:", "dim"))
+            out.line(Styled("Checked again now, without content, URL or browser fields:", "dim"))
         if explanation is not None:
             _show_explanation(out, explanation)
     return OK if explanation else NO
 
 
-def _find(request_id: str, log: IO[bytes]) -> LogLine:
-    """The request's last denial or failure, else its last allow."""
+def _find_log_line(request_id: str, log: IO[bytes]) -> LogLine:
+    """Returns the request's last denial or failure, or else its last allow."""
     wanted, found = msgspec.json.encode(request_id), []
     for text in log:
         if wanted in text:
-            try:  # A log collector may have put something in front.
+            try:  # A log collector may have added a prefix to the line.
                 found.append(msgspec.json.decode(text[text.find(b"{") :], type=LogLine))
             except msgspec.DecodeError:
                 continue
     lines = [line for line in found if line.request_id == request_id and line.event != "changed"]
     if not lines:
         raise NotFound(
-            f"the log has no denial of request {request_id}. If it was admitted, `authz usage "
-            "--request-id` shows it. If a bridge refused it unasked, that bridge's log does"
+            f"the log has no denial of request {request_id}. For an allowed request, see "
+            "`authz usage --request-id`. For a request that a bridge refused without calling the "
+            "server, see that bridge's log"
         )
     return max(reversed(lines), key=lambda line: line.event != "allowed")
 
@@ -176,7 +180,7 @@ def _show_terms(out: Output, answer: Decision | Explanation, reservation_id: str
 
 def _remaining(budget: Budget) -> list[str]:
     counts = (budget.requests_remaining, "requests"), (budget.units_remaining, "units")
-    parts = [f"{shown(left)} {what}" for left, what in counts if left is not None]
+    parts = [f"{formatted(left)} {what}" for left, what in counts if left is not None]
     if budget.cost_usd_remaining is not None:
         parts.append(dollars(budget.cost_usd_remaining))
     return parts or ["no limit"]

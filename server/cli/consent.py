@@ -7,9 +7,9 @@ import click
 from authz import Broker, BrokerState, FailedPrecondition
 from authz.client import Client
 
-from .brokers import show_broker, state_of, withheld_from
+from .brokers import not_granted, show_broker, styled_state
 from .options import actor_option, comma_separated, with_server
-from .output import Output, inert
+from .output import Output, escaped
 
 # Any other level, including a level that only a newer server knows, must be approved by name.
 _BULK_APPROVABLE_RISKS = ("low", "medium")
@@ -18,23 +18,23 @@ _BULK_APPROVABLE_RISKS = ("low", "medium")
 class _Answers(NamedTuple):
     approved: list[str]
     refused: list[str]
-    accepts: bool  # the manifest as it stands, which is what ends a drift
+    accepts_manifest: bool  # Accepting the current manifest ends the drifted state.
 
 
 @click.command()
 @click.argument("broker_id")
 @click.option(
-    "--cluster", "clusters", multiple=True, callback=comma_separated, help="Answer for these."
+    "--cluster",
+    "clusters",
+    multiple=True,
+    callback=comma_separated,
+    help="The clusters to answer for.",
 )
-@click.option(
-    "--approve", multiple=True, callback=comma_separated, help="Approve these, without asking."
-)
-@click.option(
-    "--refuse", multiple=True, callback=comma_separated, help="Refuse these, without asking."
-)
+@click.option("--approve", multiple=True, callback=comma_separated, help="Capabilities to approve.")
+@click.option("--refuse", multiple=True, callback=comma_separated, help="Capabilities to refuse.")
 @click.option("--yes", is_flag=True, help="Approve unanswered low and medium risks.")
 @click.option("--hash", "expected", help="Approve only if this is the capability hash.")
-@click.option("--review", is_flag=True, help="Ask again about what has been answered.")
+@click.option("--review", is_flag=True, help="Also ask about capabilities already answered.")
 @actor_option
 @with_server
 def consent(
@@ -51,44 +51,46 @@ def consent(
 ) -> None:
     """Answer a broker's install prompt.
 
-    It asks, unless --approve, --refuse or --yes is given. Names may be repeated, or parted by
-    commas.
+    The command is interactive unless --approve, --refuse or --yes is given. To name several
+    clusters or capabilities, repeat the flag or give a comma-separated list.
     """
     interactive = not (approve or refuse or yes)
     if interactive and out.wants_json:
-        raise click.UsageError("--json cannot ask; give --approve, --refuse or --yes")
+        raise click.UsageError("--json is not interactive; give --approve, --refuse or --yes")
     if both := sorted(set(approve) & set(refuse)):
-        raise click.UsageError(f"{inert(both[0])} is both approved and refused")
+        raise click.UsageError(f"{escaped(both[0])} is both approved and refused")
 
-    # Clusters that would be shown the same prompt are asked about once.
-    alike: dict[object, list[Broker]] = {}
+    # Clusters with identical prompts are grouped, so that the user answers only once.
+    by_prompt: dict[object, list[Broker]] = {}
     for cluster in dict.fromkeys(clusters or [""]):
         broker = client.get_broker(broker_id=broker_id, cluster=cluster)
         if expected not in (None, broker.capability_hash) and (approve or yes or interactive):
             raise FailedPrecondition(
                 f"--hash is not the broker's hash in {broker.cluster}; "
-                "if its manifest has changed, review it again"
+                "if the manifest has changed, review the manifest again"
             )
         prompt = broker.capability_hash, broker.capabilities, broker.added, broker.removed
-        alike.setdefault(prompt, []).append(broker)
+        by_prompt.setdefault(prompt, []).append(broker)
 
     answered: list[tuple[Broker, _Answers]] = []
-    for group in alike.values():
+    for group in by_prompt.values():
         if interactive:
             answers = _ask(out, group, review)
         else:
-            bulk = [name for name in _bulk_approvable(_open(group[0])) if name not in refuse]
+            bulk = [
+                name for name in _bulk_approvable(_risks_to_ask(group[0])) if name not in refuse
+            ]
             answers = _Answers(approve + bulk if yes else approve, refuse, yes or bool(approve))
         answered += [(broker, answers) for broker in group]
 
     results = [_record(client, broker, answers, actor) for broker, answers in answered]
     if not out.as_json({"brokers": results}):
-        rows = ((each.cluster, state_of(each), withheld_from(each)) for each in results)
+        rows = ((each.cluster, styled_state(each), not_granted(each)) for each in results)
         out.table(["Cluster", "State", "Not granted"], rows, prose=["Not granted"])
 
 
-def _open(broker: Broker, review: bool = False) -> dict[str, str]:
-    """The risk of each capability that awaits an answer."""
+def _risks_to_ask(broker: Broker, review: bool = False) -> dict[str, str]:
+    """Maps each capability that the user should be asked about to its risk level."""
     return {
         each.name: each.risk_level
         for each in broker.capabilities
@@ -108,10 +110,10 @@ def _ask(out: Output, group: list[Broker], review: bool) -> _Answers:
     if len(group) > 1:
         out.line("Your answers are for", [each.cluster for each in group])
     drifted = broker.state is BrokerState.DRIFTED
-    if drifted and not _confirm("Accept this upgrade, so that earlier approvals count again?"):
-        return _Answers([], [], accepts=False)
+    if drifted and not _confirm("Accept this upgrade, so that earlier approvals apply again?"):
+        return _Answers([], [], accepts_manifest=False)
 
-    risks = _open(broker, review)
+    risks = _risks_to_ask(broker, review)
     if not (risks or drifted):
         out.line("There is nothing to answer. To change an answer, pass --review.")
     bulk = _bulk_approvable(risks)
@@ -123,16 +125,16 @@ def _ask(out: Output, group: list[Broker], review: bool) -> _Answers:
     ]
     out.line()
     refused = [name for name in risks if name not in approved]
-    return _Answers(approved, refused, accepts=drifted or bool(approved))
+    return _Answers(approved, refused, accepts_manifest=drifted or bool(approved))
 
 
 def _confirm(question: str) -> bool:
     try:
-        return click.confirm(inert(question), default=False)
+        return click.confirm(escaped(question), default=False)
     except click.Abort:
         click.echo()
         raise FailedPrecondition(
-            "no answer was given, and nothing was recorded; a script passes --approve or --refuse"
+            "no answer was given, and nothing was recorded; in a script, use --approve or --refuse"
         ) from None
 
 
@@ -147,6 +149,7 @@ def _record(client: Client, broker: Broker, answers: _Answers, actor: str) -> Br
             actor=actor,
         )
 
-    # Refusals first, so that nothing refused is held even for a moment under an approved cover.
+    # Refusals are sent first. Otherwise, approving a capability that covers a refused capability
+    # would grant the refused capability until the second call.
     result = answer(False, answers.refused) if answers.refused else broker
-    return answer(True, answers.approved) if answers.accepts else result
+    return answer(True, answers.approved) if answers.accepts_manifest else result

@@ -1,4 +1,4 @@
-"""Checking files before deployment: what would be refused, and what is probably not meant."""
+"""`authz validate`: finds errors that the server would reject, and warns of likely mistakes."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -32,7 +32,7 @@ class Report(msgspec.Struct):
 
 
 def kind_of(path: str) -> str:
-    """Going by the name, since the contents may be what is wrong."""
+    """Guesses the kind from the file's name, because its contents may be malformed."""
     name = Path(path).name.lower()
     if name.endswith(".toml"):
         return "config"
@@ -40,7 +40,7 @@ def kind_of(path: str) -> str:
 
 
 def validate(files: list[tuple[str, str]]) -> list[Report]:
-    """Takes (kind, path) pairs. Manifests may use what a config among them adds to the catalog."""
+    """Checks (kind, path) pairs, configs first, so manifests can use capabilities a config adds."""
     catalog = Catalog()
 
     def config(path: str) -> Iterator[Problem]:
@@ -69,7 +69,7 @@ def _remarks(problems: list[Problem]) -> list[Remark]:
 
 def _keys(path: str) -> Iterator[Problem]:
     if not load(path, parse_keys):
-        yield Problem(("keys",), "is empty, so nobody can call")
+        yield Problem(("keys",), "is empty, so the server would reject every caller")
 
 
 def _tokens(path: str) -> Iterator[Problem]:
@@ -87,17 +87,17 @@ def misspelt_keys(manifest: dict[str, Any]) -> Iterator[Problem]:
     for key in sorted(manifest.keys() - set(MANIFEST_KEYS)):
         likely = "role_defs" if key == "roles" else key
         if hint := did_you_mean(likely, MANIFEST_KEYS, likeness=0.8):
-            yield Problem(("manifest", key), f"is kept, but asks for nothing{hint}")
+            yield Problem(("manifest", key), f"is not a known key, so it requests nothing{hint}")
 
 
 def _manifest(document: Any, catalog: Catalog) -> Iterator[Problem]:
     manifest = read_manifest(document, catalog)
     yield from misspelt_keys(document)
     for key in document.keys() & {"tokens", "keys"}:
-        yield Problem(("manifest", key), f"looks like a {key} file's; if so, pass --{key}")
-    attainable = (Standing(manifest, Grant(), catalog).asked | catalog.defaults) - manifest.given_up
+        yield Problem(("manifest", key), f"suggests a {key} file; if so, pass --{key}")
+    grantable = (Standing(manifest, Grant(), catalog).asked | catalog.defaults) - manifest.given_up
     for role, caps in manifest.role_defs.items():
         for index, name in enumerate(caps):
-            if name in catalog and "*" not in name and name not in attainable:
+            if name in catalog and "*" not in name and name not in grantable:
                 place = "manifest", "role_defs", role, "caps", index
                 yield Problem(place, f"{name} is not requested, so no role can use it")

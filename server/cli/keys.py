@@ -1,4 +1,4 @@
-"""`authz keys new`. Only a key's hash is written down."""
+"""`authz keys new`. The keys file stores only the key's hash."""
 
 import fcntl
 import json
@@ -23,16 +23,16 @@ from .output import Output, with_output
 
 @click.group()
 def keys() -> None:
-    """Make callers' keys."""
+    """Create caller keys."""
 
 
 @keys.command()
-@click.option("--name", required=True, help="Who will hold it, for logs and the audit trail.")
-@click.option("--role", required=True, type=click.Choice(list(ROLES)), help="What it may do.")
-@setting("--keys", "Add it to this keys file, which is made if need be.", type=FILE)
+@click.option("--name", required=True, help="The caller's name in logs and the audit trail.")
+@click.option("--role", required=True, type=click.Choice(list(ROLES)), help="The caller's role.")
+@setting("--keys", "Add the key to this keys file, creating the file if needed.", type=FILE)
 @with_output
 def new(out: Output, name: str, role: str, keys: str | None) -> None:
-    """Make a key. It is shown this once."""
+    """Create a key. The key is shown only once."""
     key, caller = "azk_" + secrets.token_urlsafe(32), {"name": name, "role": role}
     read(Caller, caller)
     entry = {HASHED + digest_of(key): caller}
@@ -43,26 +43,27 @@ def new(out: Output, name: str, role: str, keys: str | None) -> None:
             raise FailedPrecondition(f"cannot write {keys}: {error.strerror}") from None
     if not out.as_json({"key": key, "keys": entry}):
         click.echo(key)
+        out.note("The key cannot be shown again.")
         out.note(
-            f"That is the key. Its hash is now in {keys}."
+            f"Its hash was added to {keys}."
             if keys
-            else f"That is the key. Put this in the keys file: {json.dumps({'keys': entry})}"
+            else f"Put this in the keys file: {json.dumps({'keys': entry})}"
         )
 
 
 def _add(path: Path, entry: dict[str, dict[str, str]]) -> None:
-    """Replaces the file whole, so that a running server never reads half of it."""
+    """Replaces the file atomically, so that a running server never reads a partial file."""
     folder = os.open(path.parent, os.O_RDONLY)
     try:
-        fcntl.flock(folder, fcntl.LOCK_EX)  # or, of two keys made at once, one would be lost
-        present = {}
+        fcntl.flock(folder, fcntl.LOCK_EX)  # Without the lock, concurrent runs would lose keys.
+        existing = {}
         if path.exists():
             load(path, parse_keys)
-            present = load(path, parse_json)["keys"]
-        with NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
-            draft.write(json.dumps({"keys": present | entry}, indent=2) + "\n")
+            existing = load(path, parse_json)["keys"]
+        with NamedTemporaryFile("w", dir=path.parent, delete=False) as temporary:
+            temporary.write(json.dumps({"keys": existing | entry}, indent=2) + "\n")
         if path.exists():
-            shutil.copymode(path, draft.name)
-        Path(draft.name).replace(path)
+            shutil.copymode(path, temporary.name)
+        Path(temporary.name).replace(path)
     finally:
         os.close(folder)

@@ -10,7 +10,7 @@ from authz import LimitStatus
 from authz.client import Client
 
 from .options import every, with_server
-from .output import Output, Styled, dollars, shown
+from .output import Output, Styled, dollars, formatted
 
 _BAR_WIDTH = 10
 
@@ -32,7 +32,7 @@ class _Gauge(NamedTuple):
         names = self.status.tenant, self.status.capability
         if self.limit is None:
             return *names, Styled("no limit", "dim"), "", f"{self.show(self.used)}{self.unit}"
-        # Rounded down, so that only a spent budget looks full.
+        # The bar is rounded down, so that only an exhausted budget looks full.
         filled, full = min(int(self.fullness * _BAR_WIDTH), _BAR_WIDTH), self.fullness
         style = "red" if full >= 1 else "yellow" if full >= 0.8 else "green"
         bar = Styled("█" * filled + "░" * (_BAR_WIDTH - filled), style)
@@ -42,15 +42,15 @@ class _Gauge(NamedTuple):
 
 def _gauges(status: LimitStatus) -> list[_Gauge]:
     budgets = (
-        _Gauge(status, status.requests_used, status.requests_day, shown, " requests"),
-        _Gauge(status, status.units_used, status.units_day, shown, " units"),
+        _Gauge(status, status.requests_used, status.requests_day, formatted, " requests"),
+        _Gauge(status, status.units_used, status.units_day, formatted, " units"),
         _Gauge(status, status.cost_usd_used, status.cost_usd_day, dollars, ""),
     )
     return [each for each in budgets if each.limit is not None] or [budgets[0]]
 
 
 @click.command()
-@click.option("--tenant", help="Only this tenant.")
+@click.option("--tenant", help="Show only this tenant.")
 @with_server
 def limits(client: Client, out: Output, tenant: str | None) -> None:
     """Show today's budgets, fullest first."""
@@ -64,7 +64,7 @@ def limits(client: Client, out: Output, tenant: str | None) -> None:
         (each.row() for each in gauges),
         numbers=["Full"],
         prose=["Used"],
-        empty="There are no budgets: no live token has a scope.",
+        empty="There are no budgets: no active token has a scope.",
     )
     if statuses:
         resets_at = statuses[0].resets_at
@@ -72,4 +72,4 @@ def limits(client: Client, out: Output, tenant: str | None) -> None:
             max(int((resets_at - datetime.now(UTC)).total_seconds()), 0) // 60, 60
         )
         out.line()
-        out.line("All reset at", resets_at, f"(in {hours} h {minutes} min)")
+        out.line("All budgets reset at", resets_at, f"(in {hours} h {minutes} min)")

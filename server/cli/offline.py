@@ -1,4 +1,4 @@
-"""What can be learnt before deployment, with no server."""
+"""`authz validate`, `authz test` and `authz scan`, which need no server."""
 
 from pathlib import Path
 
@@ -18,14 +18,14 @@ _EXISTING = click.Path(exists=True, dir_okay=False)
 @click.option("--manifest", multiple=True, type=_EXISTING, help="A manifest.")
 @click.option("--tokens", multiple=True, type=_EXISTING, help="A tokens file.")
 @click.option("--keys", multiple=True, type=_EXISTING, help="A keys file.")
-@click.option("--config", multiple=True, type=_EXISTING, help="A configuration.")
+@click.option("--config", multiple=True, type=_EXISTING, help="A configuration file.")
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @with_output
 def validate(out: Output, files: tuple[str, ...], strict: bool, **named: tuple[str, ...]) -> int:
-    """List every problem in files, before they are deployed.
+    """List every problem in the files, before you deploy them.
 
-    Without a flag, a file is a configuration if it ends in .toml, tokens or keys if its name says
-    so, and otherwise a manifest.
+    A file given without a flag is recognised by its name: *.toml is a configuration, *tokens* is
+    a tokens file, *keys* is a keys file, and anything else is a manifest.
     """
     from . import file_checks
 
@@ -76,7 +76,7 @@ def test(out: Output, files: tuple[str, ...]) -> int:
 )
 @with_output
 def scan(out: Output, plugin: str, manifest: str, allow_module: list[str]) -> int:
-    """Find what a plugin needs and does not request."""
+    """Find capabilities that a plugin uses but does not request."""
     from authz.scanner import scan as scan_plugin
 
     findings = scan_plugin(plugin, load(manifest, parse_json), allowed_modules=allow_module)
@@ -84,5 +84,5 @@ def scan(out: Output, plugin: str, manifest: str, allow_module: list[str]) -> in
         for each in findings:
             out.line(Styled(f"{each.path}:{each.line}:", "bold"), each.message)
         if not findings:
-            out.line("Nothing was found beyond what the manifest requests.")
+            out.line("The scan found no use of a capability that the manifest does not request.")
     return NO if findings else OK

@@ -25,7 +25,7 @@ PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def setting(flag: str, help: str, **options: Any) -> Decorator:
-    """An option that has an AUTHZ_ variable."""
+    """Declares an option that an AUTHZ_ environment variable can also set."""
     variable = "AUTHZ_" + flag.removeprefix("--").replace("-", "_").upper()
     return click.option(flag, help=help, envvar=variable, show_envvar=True, **options)
 
@@ -46,7 +46,7 @@ def parsed_by(parse: Callable[[str], T]) -> Callable[[str], T]:
     return convert
 
 
-def together(*options: Decorator) -> Decorator:
+def combined(*options: Decorator) -> Decorator:
     return lambda command: reduce(lambda done, option: option(done), reversed(options), command)
 
 
@@ -67,40 +67,40 @@ def without_none(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def secret(given: str | None, what: str) -> str | None:
-    """`-` is read from standard input, so that no secret has to be in a shell's history."""
+    """Reads the secret from standard input if `given` is `-`, to keep it out of shell history."""
     if given == "-":
         given = getpass.getpass(f"{what}: ") if sys.stdin.isatty() else sys.stdin.readline()
     return given and given.strip()
 
 
 def _login_name() -> str | None:
-    with suppress(KeyError, OSError):  # a container's user may have none
+    with suppress(KeyError, OSError):  # A container's user may have no name.
         return getpass.getuser()
     return None
 
 
-cluster_option = click.option("--cluster", help='Whose grants apply; "default" if absent.')
+cluster_option = click.option("--cluster", help='The cluster; "default" if absent.')
 actor_option = click.option(
-    "--actor", default=_login_name, show_default="you", help="Who did it, for the audit trail."
+    "--actor", default=_login_name, show_default="you", help="The name for the audit trail."
 )
-_connection = together(
+_connection_options = combined(
     setting("--server", "HOST:PORT or unix:PATH.", default="127.0.0.1:50051", metavar="ADDRESS"),
-    setting("--key", "The caller key; - reads it from standard input."),
+    setting("--key", "The caller key; - reads the key from stdin."),
     setting("--tls", "Use TLS, trusting the system's CAs.", is_flag=True),
     setting("--ca", "Use TLS, trusting this CA.", type=PEM),
     setting("--cert", "A client certificate, for mutual TLS.", type=PEM),
-    setting("--cert-key", "That certificate's private key.", type=PEM),
+    setting("--cert-key", "The client certificate's private key.", type=PEM),
 )
 
 
 def with_server(command: Callable[..., int | None]) -> Callable[..., None]:
-    """Adds the connection's options and --json, and hands the command a Client and an Output."""
+    """Adds the connection options and --json, and passes the command a Client and an Output."""
 
     @wraps(command)
     def run(server: str, key: str | None, tls: bool, **arguments: Any) -> int | None:
-        ca, private, cert = pems = [arguments.pop(name) for name in ("ca", "cert_key", "cert")]
-        if bool(cert) != bool(private):
-            raise click.UsageError("--cert and --cert-key go together")
+        ca, private_key, cert = pems = [arguments.pop(name) for name in ("ca", "cert_key", "cert")]
+        if bool(cert) != bool(private_key):
+            raise click.UsageError("--cert and --cert-key must be given together")
         if server.startswith(("http://", "https://")):
             raise click.UsageError("--server is the gRPC port, as HOST:PORT with no http://")
         credentials = None
@@ -119,7 +119,7 @@ def with_server(command: Callable[..., int | None]) -> Callable[..., None]:
             cause = str(error).rpartition(": ")[2]
             raise Unavailable(f"no answer from {server} ({cause}); see --server, --ca") from None
 
-    return _connection(with_output(run))
+    return _connection_options(with_output(run))
 
 
 def every(list_page: Callable[..., Page[T]], **fields: Any) -> Iterator[T]:

@@ -1,4 +1,4 @@
-"""What commands print. Whatever others wrote stays text, in a terminal and in a spreadsheet."""
+"""Prints results. Untrusted text is escaped, so it cannot control a terminal or a spreadsheet."""
 
 import csv
 import json
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 OK, NO, ERROR = 0, 1, 2
 
 _FORMULA = re.compile(r"(?:^|(?<=;))(?=\s*[-=+@])")
-_NARROWEST_PROSE = 16
-_UNFOLDED_WIDTH = 10_000
+_MIN_PROSE_WIDTH = 16
+_PIPED_WIDTH = 10_000
 
 
 class Styled(NamedTuple):
@@ -29,14 +29,14 @@ class Styled(NamedTuple):
     style: str
 
 
-def inert(text: str) -> str:
-    """With escape sequences, line breaks and direction marks spelled out."""
+def escaped(text: str) -> str:
+    """Escapes terminal control characters, line breaks and text direction marks."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def shown(value: object) -> str:
+def formatted(value: object) -> str:
     if isinstance(value, Enum):
         return value.name.lower().replace("_", " ")
     if isinstance(value, datetime):
@@ -44,18 +44,18 @@ def shown(value: object) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     if isinstance(value, list | tuple):
-        return ", ".join(map(shown, value))
-    return "" if value is None else inert(str(value))
+        return ", ".join(map(formatted, value))
+    return "" if value is None else escaped(str(value))
 
 
 def dollars(amount: float) -> str:
-    """Cents, or as many places as a small amount needs."""
+    """Formats with two decimal places, or up to nine for an amount under a dollar."""
     text = f"${amount:,.2f}" if amount >= 1 else f"${amount:.9f}".rstrip("0")
     return text.ljust(len("$0.00"), "0")
 
 
 def aligned_dollars(amounts: Sequence[float]) -> list[str]:
-    """With the same number of places in all, so that a column can be read down."""
+    """Formats all amounts with the same number of decimal places, so that a column lines up."""
     places = max((len(dollars(amount).partition(".")[2]) for amount in amounts), default=0)
     return [f"${amount:,.{min(places, 4)}f}" for amount in amounts]
 
@@ -65,7 +65,7 @@ class Output:
         self.wants_json = wants_json
 
     def as_json(self, value: object) -> bool:
-        """Print `value` if JSON was asked for, and say whether it was."""
+        """Prints `value` and returns True if --json was given; otherwise returns False."""
         if self.wants_json:
             click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
         return self.wants_json
@@ -76,8 +76,8 @@ class Output:
         self._console.print(Text(" ").join(map(_text, parts)))
 
     def note(self, text: str) -> None:
-        """For people, even while the output is piped."""
-        click.echo(inert(text), err=True)
+        """Prints to standard error, so that the user sees the note even when output is piped."""
+        click.echo(escaped(text), err=True)
 
     def table(
         self,
@@ -88,13 +88,15 @@ class Output:
         prose: Collection[str] = (),
         empty: str = "",
     ) -> None:
-        """Columns of `prose` are wrapped before any other, so that ids can be copied whole."""
+        """Prints a table. The `prose` columns wrap first, so that ids stay on one line."""
         from rich.table import Table
 
         cells = list(rows)
         if not cells:
             return self.line(empty) if empty else None
-        roomy = self.room_beside(headings, cells, but=prose) >= _NARROWEST_PROSE * len(prose)
+        prose_fits = self.remaining_width(
+            headings, cells, excluding=prose
+        ) >= _MIN_PROSE_WIDTH * len(prose)
         table = Table(
             box=None,
             pad_edge=False,
@@ -106,7 +108,7 @@ class Output:
                 heading,
                 justify="right" if heading in numbers else "left",
                 overflow="fold",
-                no_wrap=heading in numbers or (roomy and heading not in prose),
+                no_wrap=heading in numbers or (prose_fits and heading not in prose),
             )
         for row in cells:
             table.add_row(*map(_text, row))
@@ -114,48 +116,60 @@ class Output:
             self._console.print(table)
         return click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
-    def room_beside(
-        self, headings: Sequence[str], rows: Sequence[Sequence[object]], but: Collection[str] = ()
+    def remaining_width(
+        self,
+        headings: Sequence[str],
+        rows: Sequence[Sequence[object]],
+        excluding: Collection[str] = (),
     ) -> int:
-        """The width that these columns leave for others."""
-        columns = (column for column in zip(headings, *rows, strict=True) if column[0] not in but)
+        """Returns the terminal width that remains after these columns."""
+        columns = (
+            column for column in zip(headings, *rows, strict=True) if column[0] not in excluding
+        )
         used = sum(2 + max(_text(cell).cell_len for cell in column) for column in columns)
         return self._console.width - used
 
     def facts(self, facts: dict[str, object]) -> None:
         self.table(
-            ["", " "], ((Styled(k, "dim"), v) for k, v in facts.items() if shown(v)), prose=[" "]
+            ["", " "],
+            ((Styled(k, "dim"), v) for k, v in facts.items() if formatted(v)),
+            prose=[" "],
         )
 
     def csv(self, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         writer = csv.writer(sys.stdout)
         writer.writerow(headings)
-        writer.writerows(map(_cell, row) for row in rows)
+        writer.writerows(map(_csv_cell, row) for row in rows)
 
     @cached_property
     def _console(self) -> "Console":
-        from rich.console import Console  # Slow to import, and `serve` has no use for it.
+        from rich.console import Console  # Rich is slow to import, and `serve` never needs it.
 
-        return Console(width=None if sys.stdout.isatty() else _UNFOLDED_WIDTH, highlight=False)
+        return Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH, highlight=False)
 
 
 def _text(value: object) -> "Text":
     from rich.text import Text
 
-    return Text(shown(value.text), value.style) if isinstance(value, Styled) else Text(shown(value))
+    return (
+        Text(formatted(value.text), value.style)
+        if isinstance(value, Styled)
+        else Text(formatted(value))
+    )
 
 
-def _cell(value: object) -> object:
+def _csv_cell(value: object) -> object:
     if isinstance(value, float):
         return f"{value:.9f}".rstrip("0").rstrip(".")
     if not isinstance(value, str):
         return value
-    # A spreadsheet would run it as a formula, also after a `;` where that is the separator.
-    return _FORMULA.sub("'", inert(value))
+    # A spreadsheet runs a cell that starts with =, +, - or @ as a formula. Some locales split
+    # cells at `;`, so the text after a `;` is quoted too.
+    return _FORMULA.sub("'", escaped(value))
 
 
 def with_output(command: Callable[..., int | None]) -> Callable[..., None]:
-    """Adds --json, hands the command an Output, and exits with what it returns."""
+    """Adds --json, passes the command an Output, and exits with the command's return value."""
 
     @click.option("--json", "wants_json", is_flag=True, help="Print JSON.")
     @wraps(command)

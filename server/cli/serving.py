@@ -25,18 +25,18 @@ _db = setting("--db", "An SQLite file, or a postgresql:// URL.", default="authz.
 
 @click.command()
 @_address("--listen", "Serve gRPC at HOST:PORT or unix:PATH.", default="127.0.0.1:50051")
-@_address("--http", "Also serve HTTP, there.")
+@_address("--http", "Also serve HTTP at this address.")
 @_db
-@setting("--tokens", "Tenants' tokens. Reloaded on change.", type=FILE)
-@setting("--config", "Services, ladders and prices. Reloaded on change.", type=FILE)
-@setting("--keys", "Callers' keys. Without them the server is open, and local.", type=FILE)
+@setting("--tokens", "The tenants' tokens file, reloaded on change.", type=FILE)
+@setting("--config", "The file of services, ladders and prices, reloaded on change.", type=FILE)
+@setting("--keys", "The caller keys file. Without it, any local program may call.", type=FILE)
 @setting("--tls-cert", "Serve TLS with this certificate chain.", type=PEM)
 @setting("--tls-key", "The certificate's private key.", type=PEM)
 @setting("--tls-client-ca", "Require client certificates from this CA.", type=PEM)
-@setting("--workers", "Processes that share the ports.", type=click.IntRange(1, 256), default=1)
+@setting("--workers", "The number of worker processes.", type=click.IntRange(1, 256), default=1)
 @setting(
     "--retention-days",
-    "How long usage events are kept.",
+    "The number of days to keep usage events.",
     type=click.IntRange(1),
     default=DEFAULT_RETENTION_DAYS,
 )
@@ -56,7 +56,7 @@ def serve(
 @click.argument("destination", type=click.Path(path_type=Path))
 @with_output
 def backup(out: Output, db: str, destination: Path) -> None:
-    """Copy an SQLite store, while it is in use, to a new file."""
+    """Copy an SQLite store to a new file. The server may keep running."""
     copying.back_up(db, destination)
     size = destination.stat().st_size
     if not out.as_json({"backup": str(destination), "bytes": size}):
@@ -64,8 +64,10 @@ def backup(out: Output, db: str, destination: Path) -> None:
 
 
 @click.command()
-@click.option("--from", "source", required=True, type=FILE, help="An SQLite store, not in use.")
-@setting("--to", "An empty store: a postgresql:// URL.", required=True)
+@click.option(
+    "--from", "source", required=True, type=FILE, help="An SQLite store that no server is using."
+)
+@setting("--to", "The postgresql:// URL of an empty store.", required=True)
 @with_output
 def migrate(out: Output, source: str, to: str) -> None:
     """Copy everything from SQLite to PostgreSQL."""

@@ -1,4 +1,4 @@
-"""`authz tokens`. A new secret goes alone to standard output, so that it can be captured."""
+"""`authz tokens`. A new secret is the only thing on standard output, so scripts can capture it."""
 
 import re
 from collections.abc import Sequence
@@ -17,15 +17,15 @@ from authz.values import fields
 
 from .options import (
     actor_option,
+    combined,
     comma_separated,
     comma_separated_or_none,
     every,
     parsed_by,
-    together,
     with_server,
     without_none,
 )
-from .output import Output, Styled, shown
+from .output import Output, Styled, formatted
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _LIMIT_KEYS = Limit.__struct_fields__
@@ -33,7 +33,7 @@ _KEY_SUFFIXES = [f".{key}" for key in _LIMIT_KEYS]
 _LIMIT = re.compile(r"(?P<capability>.+?)(?:\.(?P<key>\w*_\w*))?=(?P<amount>[0-9._]+|none)")
 
 
-def _from_now(text: str) -> datetime:
+def _parse_time(text: str) -> datetime:
     if parts := re.fullmatch(r"([0-9]{1,6})([smhd])|0", text):
         seconds = int(parts[1]) * _SECONDS[parts[2]] if parts[1] else 0
         return datetime.now(UTC) + timedelta(seconds=seconds)
@@ -43,57 +43,71 @@ def _from_now(text: str) -> datetime:
         raise ValueError("must be like 90m, 24h, 30d or 2030-01-31T00:00:00Z") from None
 
 
-def _limit(text: str) -> tuple[str, str, float | None]:
+def _parse_limit(text: str) -> tuple[str, str, float | None]:
     parts = _LIMIT.fullmatch(text)
     if not parts:
         raise ValueError("must be like search:web=200 or search:web.cost_usd_day=2.50")
     key = parts["key"] or "requests_day"
     if key not in _LIMIT_KEYS:
-        hint = did_you_mean(key, _LIMIT_KEYS) or f"; they are {', '.join(_LIMIT_KEYS)}"
+        hint = did_you_mean(key, _LIMIT_KEYS) or f"; the limits are {', '.join(_LIMIT_KEYS)}"
         raise ValueError(f"{quoted(key)} is not a limit{hint}")
     return parts["capability"], key, None if parts["amount"] == "none" else float(parts["amount"])
 
 
-_terms = together(
+_terms_options = combined(
     click.option(
         "--scope",
         "scopes",
         multiple=True,
         callback=comma_separated_or_none,
-        help="What it may use.",
+        help="The capabilities that the token may use.",
     ),
     click.option(
         "--limit",
         "limits",
         multiple=True,
-        type=parsed_by(_limit),
+        type=parsed_by(_parse_limit),
         metavar="CAPABILITY[.KEY]=N",
-        help="KEY is requests_day if absent. N may be none.",
+        help='KEY defaults to requests_day. An N of "none" removes the limit.',
     ),
     click.option(
-        "--expires", "expires_at", type=parsed_by(_from_now), metavar="WHEN", help="30d, or a time."
+        "--expires",
+        "expires_at",
+        type=parsed_by(_parse_time),
+        metavar="WHEN",
+        help="A duration such as 30d, or a time.",
     ),
-    click.option("--browser-owner", nargs=2, metavar="AGENT USER", help="Pin browsers to these."),
+    click.option(
+        "--browser-owner",
+        nargs=2,
+        metavar="AGENT USER",
+        help="Pin browsers to this agent and user.",
+    ),
     click.option(
         "--browser-agent",
         "browser_allowed_agents",
         multiple=True,
         callback=comma_separated_or_none,
-        help="Allow only these.",
+        help="Allow only these browser agents.",
     ),
     actor_option,
 )
 
 
-def _fields(
+def _terms_fields(
     options: dict[str, Any], current: dict[str, Limit], scopes: Sequence[str]
 ) -> dict[str, Any]:
-    # The RPC replaces a capability's limits whole, so those not mentioned are sent back.
+    """Turns the options into arguments for issue_token or update_token, leaving out absent options.
+
+    The RPC replaces all of a capability's limits, so the `current` limits that --limit does not
+    mention are sent again.
+    """
     limits: dict[str, dict[str, float | None]] = {}
     for capability, key, amount in options.pop("limits"):
-        if amount is not None and capability not in scopes:  # What was meant would have no limit.
-            meant = [f"{scope}{key}" for scope in scopes for key in ("", *_KEY_SUFFIXES)]
-            hint = did_you_mean(capability, meant) or "; add it with --scope"
+        # A misspelt capability would leave the intended capability unlimited.
+        if amount is not None and capability not in scopes:
+            spellings = [f"{scope}{key}" for scope in scopes for key in ("", *_KEY_SUFFIXES)]
+            hint = did_you_mean(capability, spellings) or "; add it with --scope"
             raise click.UsageError(f"--limit: {quoted(capability)} is not among the scopes{hint}")
         kept = msgspec.to_builtins(current.get(capability, Limit()))
         limits.setdefault(capability, kept)[key] = amount
@@ -109,85 +123,94 @@ def tokens() -> None:
 
 @tokens.command()
 @click.argument("tenant")
-@_terms
+@_terms_options
 @with_server
 def issue(client: Client, out: Output, **options: Any) -> None:
-    """Make a token. Its secret is shown this once."""
+    """Create a token. Its secret is shown only once."""
     if not options["scopes"]:
         raise click.UsageError("give at least one --scope, or the token can do nothing")
-    _hand_over(out, client.issue_token(**_fields(options, {}, options["scopes"])))
+    _show_secret(out, client.issue_token(**_terms_fields(options, {}, options["scopes"])))
 
 
 @tokens.command("list")
 @click.argument("token_id", required=False)
-@click.option("--tenant", help="Only this tenant's.")
+@click.option("--tenant", help="List only this tenant's tokens.")
 @with_server
 def list_tokens(client: Client, out: Output, token_id: str | None, tenant: str | None) -> None:
-    """List the tokens, or show one."""
+    """List the tokens, or show one token."""
     if token_id is not None:
-        return _show(out, _get(client, token_id))
+        return _show(out, _get_token(client, token_id))
     found = sorted(every(client.list_tokens, tenant=tenant), key=lambda each: each.tenant)
     if out.as_json({"tokens": found}):
         return None
     return out.table(
         ["Token id", "Tenant", "State", "Scopes"],
-        ((each.token_id, each.tenant, _state(each), each.scopes) for each in found),
+        ((each.token_id, each.tenant, _styled_state(each), each.scopes) for each in found),
         prose=["Scopes"],
-        empty="There are no tokens. Make one with `authz tokens issue`.",
+        empty="There are no tokens. Create a token with `authz tokens issue`.",
     )
 
 
 @tokens.command()
 @click.argument("token_id")
-@_terms
+@_terms_options
 @click.option(
-    "--add-scope", "added", multiple=True, callback=comma_separated, help="Beside those it has."
+    "--add-scope",
+    "added",
+    multiple=True,
+    callback=comma_separated,
+    help="Add scopes, keeping the others.",
 )
-@click.option("--active/--inactive", default=None, help="Switch it on or off.")
+@click.option("--active/--inactive", default=None, help="Enable or disable the token.")
 @click.option(
     "--clear",
     multiple=True,
     type=click.Choice(CLEARABLE),
     metavar="FIELD",
-    help=f"Empty one of: {', '.join(CLEARABLE)}.",
+    help=f"Clear a field: {', '.join(CLEARABLE)}.",
 )
 @with_server
 def update(client: Client, out: Output, added: list[str], **options: Any) -> None:
-    """Change what is given, and keep the rest. --scope replaces every scope."""
-    token = _get(client, options["token_id"])
+    """Change the given fields, and keep the rest. --scope replaces every scope."""
+    token = _get_token(client, options["token_id"])
     if options["scopes"] == []:
         options["clear"] += ("scopes",)
     limits = {} if "limits" in options["clear"] else token.limits
     scopes = options["scopes"] or ([] if "scopes" in options["clear"] else token.scopes)
     if added:
         options["scopes"] = scopes = [*scopes, *added]
-    _show(out, client.update_token(**_fields(options, limits, scopes)))
+    _show(out, client.update_token(**_terms_fields(options, limits, scopes)))
 
 
 @tokens.command()
 @click.argument("token_id")
 @click.option(
-    "--grace", type=parsed_by(_from_now), default="24h", metavar="WHEN", help="The old one's end."
+    "--grace",
+    type=parsed_by(_parse_time),
+    default="24h",
+    metavar="WHEN",
+    help="When the old token expires.",
 )
 @actor_option
 @with_server
 def rotate(client: Client, out: Output, token_id: str, grace: datetime, actor: str) -> None:
-    """Issue a twin, and let the old token expire after a grace period."""
-    old = _get(client, token_id)
+    """Issue a token with the same terms, and expire the old token after a grace period."""
+    old = _get_token(client, token_id)
     if old.source == FILE:
         raise FailedPrecondition(
-            f"{token_id} is in the tokens file; add its twin there, and give it an expires_at"
+            f"{token_id} is in the tokens file; add a new token there, "
+            "and give the old token an expires_at"
         )
     if old.source != ISSUED:  # The old token could not be expired, so both would stay valid.
         raise FailedPrecondition(f"cannot rotate {token_id}: its source is {quoted(old.source)}")
     if old.state is not TokenState.ACTIVE:
-        raise FailedPrecondition(f"{token_id} is {shown(old.state)}; issue a new token instead")
+        raise FailedPrecondition(f"{token_id} is {formatted(old.state)}; issue a new token instead")
     terms = {name: getattr(old, name) for name in CLEARABLE}
-    # Shown first, so that the secret is not lost if the second step fails.
-    _hand_over(out, client.issue_token(tenant=old.tenant, actor=actor, **terms))
-    ends = min(grace, old.expires_at or grace)
-    client.update_token(token_id=token_id, expires_at=ends, actor=actor)
-    out.note(f"{token_id} expires at {shown(ends)}.")
+    # The secret is printed first, so that it is not lost if expiring the old token fails.
+    _show_secret(out, client.issue_token(tenant=old.tenant, actor=actor, **terms))
+    expires_at = min(grace, old.expires_at or grace)
+    client.update_token(token_id=token_id, expires_at=expires_at, actor=actor)
+    out.note(f"{token_id} expires at {formatted(expires_at)}.")
 
 
 @tokens.command()
@@ -195,28 +218,29 @@ def rotate(client: Client, out: Output, token_id: str, grace: datetime, actor: s
 @actor_option
 @with_server
 def revoke(client: Client, out: Output, token_id: str, actor: str) -> None:
-    """End a token for good."""
+    """Revoke a token permanently."""
     token = client.revoke_token(token_id=token_id, actor=actor)
     if not out.as_json({"token": token}):
         out.line(f"Revoked {token.token_id} of tenant {token.tenant}.")
 
 
-def _get(client: Client, token_id: str) -> TokenInfo:
+def _get_token(client: Client, token_id: str) -> TokenInfo:
+    # An empty id would match every token; "-" matches none.
     for token in client.list_tokens(token_id=token_id or "-"):
         return token
-    raise NotFound("that is not the id of any token; `authz tokens list` shows them")
+    raise NotFound("no token has that id; see `authz tokens list`")
 
 
-def _state(token: TokenInfo) -> Styled:
+def _styled_state(token: TokenInfo) -> Styled:
     if token.state is TokenState.ACTIVE and token.expires_at:
         return Styled(f"until {token.expires_at:%Y-%m-%d}", "yellow")
     return Styled(token.state, "green" if token.state is TokenState.ACTIVE else "red")
 
 
-def _hand_over(out: Output, issued: IssuedToken) -> None:
+def _show_secret(out: Output, issued: IssuedToken) -> None:
     if not out.as_json(issued):
         click.echo(issued.token)
-        out.note(f"That is the secret of {issued.token_id}. It cannot be shown again.")
+        out.note(f"The secret of {issued.token_id} cannot be shown again.")
         for warning in issued.warnings:
             out.note(f"Warning: {warning}")
 

@@ -12,27 +12,27 @@ from authz.client import Client
 from authz.rules.requests import GROUPINGS
 
 from .options import comma_separated, every, with_server
-from .output import Output, Styled, aligned_dollars, dollars, shown
+from .output import Output, Styled, aligned_dollars, dollars, formatted
 
-_WIDEST_TREND = 31
+_MAX_TREND_WIDTH = 31
 _SPARKS = "·▁▂▃▄▅▆▇█"
 _AMOUNTS = ("requests", "units", "cost_usd", "unreported", "upstream_errors")
 _DAY = click.DateTime(["%Y-%m-%d"])
 
 
 @click.command()
-@click.option("--tenant", help="Only this tenant.")
+@click.option("--tenant", help="Show only this tenant.")
 @click.option(
     "--by",
     multiple=True,
     callback=comma_separated,
     default=["tenant,capability"],
-    help=f"Any of {', '.join(GROUPINGS)}.",
+    help=f"Group by any of {', '.join(GROUPINGS)}.",
 )
 @click.option("--days", type=click.IntRange(1, 36500), default=7, help="How many days to sum.")
 @click.option("--since", type=_DAY, metavar="DAY", help="The first day, in UTC, instead of --days.")
 @click.option("--until", type=_DAY, metavar="DAY", help="The last day; today if absent.")
-@click.option("--request-id", help="Follow one request across its provider attempts.")
+@click.option("--request-id", help="Show one request's provider attempts.")
 @click.option("--csv", "wants_csv", is_flag=True, help="Print CSV.")
 @with_server
 def usage(
@@ -52,6 +52,7 @@ def usage(
     if not by or set(by) - set(GROUPINGS):
         raise click.UsageError(f"--by takes any of {', '.join(GROUPINGS)}")
     if request_id is not None:
+        # An empty id would match every request; "-" matches none.
         events = list(every(client.list_usage_events, tenant=tenant, request_id=request_id or "-"))
         return _show_request(out, events, wants_csv)
 
@@ -79,7 +80,7 @@ def usage(
         )
         for row, cost in zip(rows, aligned_dollars([row.cost_usd for row in rows]), strict=True)
     ]
-    width = min(max(out.room_beside(headings, cells), len("Trend")), _WIDEST_TREND)
+    width = min(max(out.remaining_width(headings, cells), len("Trend")), _MAX_TREND_WIDTH)
     if "day" in by:
         most = max((row.requests for row in rows), default=0) or 1
         trends = ["█" * ceil(width * row.requests / most) for row in rows]
@@ -96,7 +97,9 @@ def usage(
     )
     unreported = sum(row.unreported for row in rows)
     out.line()
-    estimated = f" Unreported, and so at their estimates: {unreported:,}." if unreported else ""
+    estimated = (
+        f" Unreported calls, counted at their estimates: {unreported:,}." if unreported else ""
+    )
     return out.line(f"{first} to {last}, UTC.{estimated}")
 
 
@@ -105,29 +108,29 @@ def _values(row: UsageRow, columns: Sequence[str]) -> tuple[object, ...]:
 
 
 def _sparkline(days: list[UsageRow], first: date, last: date, width: int) -> str:
-    """Requests over time. A long span has several days to a cell, counted back from its end."""
+    """Draws requests over time. If days outnumber `width`, they are grouped from `last` back."""
     span = last - first + timedelta(days=1)
-    days_a_cell = ceil(span.days / width)
-    cells = [0] * ceil(span.days / days_a_cell)
+    days_per_cell = ceil(span.days / width)
+    cells = [0] * ceil(span.days / days_per_cell)
     for row in days:
-        cells[-1 - (last - date.fromisoformat(str(row.day))).days // days_a_cell] += row.requests
+        cells[-1 - (last - date.fromisoformat(str(row.day))).days // days_per_cell] += row.requests
     top = max(cells) or 1
     return "".join(_SPARKS[ceil((len(_SPARKS) - 1) * cell / top)] for cell in cells)
 
 
 def _attempts(event: UsageEvent) -> Iterator[tuple[str, str, int, float, float | None]]:
-    """Each try at a provider. The event's own amounts include the earlier ones'."""
+    """Yields each attempt. The last attempt's amounts are the event's minus the earlier ones."""
     units, cost = event.units, event.cost_usd
     for each in event.earlier_attempts:
         units, cost = units - (each.units or 0), round(cost - (each.cost_usd or 0), 9)
         yield (
             each.provider,
-            shown(each.status),
+            formatted(each.status),
             each.units or 0,
             each.cost_usd or 0.0,
             each.latency_ms,
         )
-    status = shown(event.status) if event.reported else "unreported"
+    status = formatted(event.status) if event.reported else "unreported"
     yield event.provider, status, units, cost, event.latency_ms
 
 
@@ -140,7 +143,7 @@ def _show_request(out: Output, events: list[UsageEvent], wants_csv: bool) -> Non
         out.csv([*about, "provider", "status", "units", "cost_usd", "latency_ms"], rows)
         return
     if not events:
-        out.line("No admitted call has that id. For a denial, see `authz explain --request-id`.")
+        out.line("No allowed call has that id. For a denial, see `authz explain --request-id`.")
     for event in events:
         through = f"through {event.broker_id}" if event.broker_id else ""
         out.line(event.admitted_at, event.tenant, Styled(event.capability, "bold"), through)

@@ -1,1 +1,1 @@
-"""Starting and stopping: settings, addresses, TLS, and worker processes."""
+"""Starts and stops the server: settings, addresses, TLS, and worker processes."""

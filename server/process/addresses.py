@@ -14,7 +14,7 @@ _BACKLOG = 2048
 
 
 class Address(NamedTuple):
-    host: str  # or a socket's path
+    host: str  # the path, for a Unix socket
     port: int | None  # None for a Unix socket
 
     @classmethod
@@ -30,10 +30,11 @@ class Address(NamedTuple):
     def is_local(self) -> bool:
         return self.port is None or is_loopback(self.host)
 
-    def vacant(self) -> Self:
-        """This address, with port 0 made definite, once it is known that nobody listens there.
+    def checked(self) -> Self:
+        """Returns this address with port 0 replaced by a free port, or raises if it is in use.
 
-        gRPC would not say: it shares a taken port, and deletes another server's socket.
+        gRPC does not report an address in use: it shares a TCP port with the other server, and
+        deletes the other server's Unix socket.
         """
         with self.listen(shared=False) as listener:
             return self if self.port is None else self._replace(port=listener.getsockname()[1])
@@ -41,7 +42,7 @@ class Address(NamedTuple):
     def listen(self, *, shared: bool) -> socket.socket:
         try:
             if self.port is None:
-                _remove_if_abandoned(Path(self.host))
+                _remove_stale_socket(Path(self.host))
                 return socket.create_server(self.host, family=socket.AF_UNIX, backlog=_BACKLOG)
             family = socket.AF_INET6 if self.host.startswith("[") else socket.AF_INET
             return socket.create_server(
@@ -59,7 +60,8 @@ class Address(NamedTuple):
         return f"unix:{self.host}" if self.port is None else f"{self.host}:{self.port}"
 
 
-def _remove_if_abandoned(path: Path) -> None:
+def _remove_stale_socket(path: Path) -> None:
+    """Deletes a Unix socket file only if no process is listening on it."""
     if path.is_socket():
         with socket.socket(socket.AF_UNIX) as probe, suppress(FileNotFoundError):
             try:

@@ -24,21 +24,21 @@ class Settings(NamedTuple):
     log_allows: bool
 
     def checked(self) -> Self:
-        """These settings with definite, vacant addresses, or FailedPrecondition."""
+        """Returns the settings with each port 0 resolved. Raises FailedPrecondition if unusable."""
         for address in filter(None, (self.listen, self.http)):
             if not (self.keys or address.is_local):
                 raise FailedPrecondition(
-                    f"{address} is not a loopback address, and without --keys anyone who reaches "
-                    "it could do anything; make a key with `authz keys new`"
+                    f"{address} is not a loopback address, and without --keys anyone who can "
+                    "connect could do anything; create a key with `authz keys new`"
                 )
             if self.workers > 1 and address.port is None:
                 raise FailedPrecondition("workers cannot share a Unix socket; use HOST:PORT")
             if not (self.tls or address.is_local):
                 log.warning("keys and tokens will reach %s unencrypted; see --tls-cert", address)
         if self.http == self.listen and self.listen.port != 0:
-            raise FailedPrecondition("--listen and --http need an address each")
+            raise FailedPrecondition("--listen and --http must be different addresses")
         if self.workers > 1 and self.db == ":memory:":
             raise FailedPrecondition("workers cannot share :memory:; give --db a file")
         if self.tls:
-            self.tls.context()  # gRPC would only say that it could not bind
-        return self._replace(listen=self.listen.vacant(), http=self.http and self.http.vacant())
+            self.tls.context()  # Given a bad certificate, gRPC says only that it cannot bind.
+        return self._replace(listen=self.listen.checked(), http=self.http and self.http.checked())

@@ -1,4 +1,4 @@
-"""One certificate for both doors. With a client CA, callers must show one too."""
+"""TLS for both gRPC and HTTP. With a client CA, callers must present a client certificate."""
 
 import ssl
 from pathlib import Path
@@ -17,7 +17,8 @@ class Tls(NamedTuple):
     def context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
-            context.load_cert_chain(self.cert, self.key, password="")  # or it would prompt
+            # Without a password, OpenSSL would prompt for one if the key is encrypted.
+            context.load_cert_chain(self.cert, self.key, password="")
         except OSError:
             raise FailedPrecondition(
                 f"{self.cert} and {self.key} are not a PEM certificate and its unencrypted key"
@@ -27,7 +28,7 @@ class Tls(NamedTuple):
             try:
                 context.load_verify_locations(self.client_ca)
             except OSError:
-                raise FailedPrecondition(f"{self.client_ca} holds no PEM certificate") from None
+                raise FailedPrecondition(f"{self.client_ca} contains no PEM certificate") from None
         return context
 
     def credentials(self) -> grpc.ServerCredentials:

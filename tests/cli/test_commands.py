@@ -41,7 +41,9 @@ def answers(library, cluster=None):
     return {each.name: each.approved for each in broker.capabilities if each.requested}
 
 
-def test_the_prompt_asks_for_high_risk_one_by_one_and_once_for_like_clusters(authz, library):
+def test_the_prompt_asks_for_each_high_risk_separately_and_once_for_identical_clusters(
+    authz, library
+):
     library.register(
         broker_id="v", manifest={"capabilities": ["ledger", "network", "guild", "scheduler"]}
     )
@@ -65,9 +67,15 @@ def test_after_an_upgrade_the_prompt_shows_the_difference_and_asks_only_what_is_
     assert answers(library) == {"ledger": True, "network": True}
 
 
-def test_an_unfinished_prompt_records_nothing_and_yes_never_covers_high_risk(authz, library):
+def test_an_unfinished_prompt_records_nothing_and_yes_never_covers_high_risk(
+    server, authz, library
+):
     authz("register v", VENTARIS)
-    assert "nothing was recorded" in authz("consent v", typed="y\n", exits=2)
+    # Click 8.2.0's test runner never signals the end of input, so this needs a real process.
+    command = [AUTHZ, "consent", "v", "--server", server.address, "--key", "key-admin"]
+    unfinished = subprocess.run(command, input="y\n", capture_output=True, text=True, timeout=60)
+    assert unfinished.returncode == 2
+    assert "nothing was recorded" in unfinished.stderr
     assert "--hash" in authz("consent v --yes --hash stale", exits=2)
     assert set(answers(library).values()) == {None}
     authz("consent v --yes --refuse scheduler")
@@ -89,7 +97,7 @@ def test_check_is_a_dry_run_unless_told_to_spend(authz, library):
     assert "units: must not be negative" in authz("check a:b --units -1", exits=2)
 
 
-def test_an_exported_token_is_left_out_of_a_question_about_a_broker(server, library):
+def test_an_exported_token_is_left_out_of_a_broker_check(server, library):
     library.register(broker_id="v", manifest={})
     authz = Command(AUTHZ_SERVER=server.address, AUTHZ_KEY="key-admin", AUTHZ_TOKEN="brgw_demo")
     assert "ALLOWED" in authz("check theme --broker v")
@@ -111,15 +119,15 @@ def test_a_token_is_issued_updated_rotated_and_revoked(authz, library):
     )
     assert updated["token"]["limits"] == {"a.b:c": {"requests_day": 5, "cost_usd_day": 1.5}}
 
-    twin = authz.json("tokens rotate --grace 1h", token.token_id)
+    rotated = authz.json("tokens rotate --grace 1h", token.token_id)
     listed = {each["token_id"]: each for each in authz.json("tokens list --tenant t")["tokens"]}
-    assert listed[twin["token_id"]] == updated["token"] | {"token_id": twin["token_id"]}
+    assert listed[rotated["token_id"]] == updated["token"] | {"token_id": rotated["token_id"]}
     grace = datetime.fromisoformat(listed[token.token_id]["expires_at"]) - datetime.now(UTC)
     assert timedelta(minutes=50) < grace <= timedelta(hours=1)
-    assert reason(secret) is reason(twin["token"]) is Reason.ALLOWED
+    assert reason(secret) is reason(rotated["token"]) is Reason.ALLOWED
 
     authz("tokens revoke", token.token_id)
-    assert (reason(secret), reason(twin["token"])) == (Reason.TOKEN_REVOKED, Reason.ALLOWED)
+    assert (reason(secret), reason(rotated["token"])) == (Reason.TOKEN_REVOKED, Reason.ALLOWED)
     (from_file,) = library.list_tokens(tenant="acme")
     assert "in the tokens file" in authz("tokens rotate", from_file.token_id, exits=2)
     assert "units_day" in authz("tokens issue t --scope a:b --limit a:b.unit_day=1", exits=2)
@@ -174,7 +182,7 @@ def test_csv_is_safe_in_a_spreadsheet(authz, library):
 
 
 @pytest.mark.parametrize("line", ["brokers v", "brokers v --json", "consent v"])
-def test_what_a_brokers_author_wrote_stays_text(authz, library, line):
+def test_control_characters_in_a_manifest_are_escaped(authz, library, line):
     nasty = "\x1b[2J\x9b1m\r\u202e[/bold]:smile:"
     manifest = {
         "name": nasty,
@@ -191,7 +199,7 @@ def test_what_a_brokers_author_wrote_stays_text(authz, library, line):
 @pytest.mark.parametrize(
     "line", ["brokers", "capabilities", "changes", "limits", "usage", "tokens list", "unregister v"]
 )
-def test_json_everywhere(authz, line):
+def test_every_command_prints_json(authz, line):
     assert authz.json("register v", VENTARIS)["broker"]["state"] == "BROKER_STATE_PENDING"
     assert isinstance(authz.json(line), dict)
 
@@ -236,7 +244,7 @@ def test_a_misspelt_limit_issues_no_unlimited_token(authz, library, limit, hint)
     assert not library.list_tokens(tenant="t")
 
 
-def test_a_scope_is_added_beside_the_others(authz, library):
+def test_add_scope_keeps_the_other_scopes(authz, library):
     token_id = library.issue_token(tenant="t", scopes=["a:b"]).token_id
     token = authz.json("tokens update --add-scope c:d --limit c:d=1", token_id)["token"]
     assert (token["scopes"], token["limits"]) == (["a:b", "c:d"], {"c:d": {"requests_day": 1}})
@@ -271,7 +279,7 @@ def test_a_token_issued_with_an_empty_agent_list_allows_no_agent_even_after_rota
     assert [token.browser_allowed_agents for token in library.list_tokens(tenant="t")] == [(), ()]
 
 
-def test_a_newcomers_slips_are_named(authz, tmp_path):
+def test_common_mistakes_get_a_hint(authz, tmp_path):
     assert "--request-id" in authz("explain req_881e3ba3d79300000015", exits=2)
     assert "no http://" in authz("brokers --server http://127.0.0.1:1", exits=2)
     manifest = tmp_path / "manifest.json"

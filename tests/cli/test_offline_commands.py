@@ -24,7 +24,7 @@ def places(report, kind):
     return sorted(each["place"] for file in report["files"] for each in file[kind])
 
 
-def test_the_examples_are_valid_and_behave_as_they_say():
+def test_the_examples_are_valid_and_their_scenarios_pass():
     files = [*EXAMPLES.glob("brokers/*"), EXAMPLES / "tokens.json", EXAMPLES / "authz.toml"]
     assert authz("validate --strict", *files).count(": valid") == 6
     assert authz("test", EXAMPLES / "decisions.yaml").endswith("2 passed, 0 failed\n")
@@ -49,7 +49,7 @@ def test_validate_lists_every_problem_of_every_file_with_its_place(write):
     ]
 
 
-def test_validate_warns_of_what_is_legal_and_probably_not_meant(write):
+def test_validate_warns_of_likely_mistakes_in_valid_files(write):
     files = [
         write("m.json", {"capabilites": ["guild"], "role_defs": {"r": {"caps": ["ledger"]}}}),
         write("secret.json", {"tokens": {}}),

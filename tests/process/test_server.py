@@ -1,4 +1,4 @@
-"""A real server process: how it starts, listens and refuses to."""
+"""A real server process: startup errors, addresses, TLS and shutdown."""
 
 import json
 import os
@@ -22,7 +22,7 @@ from tests.support.proxies import http_client
 from tests.support.servers import AUTHZ, Server
 
 
-def refusal(folder, *flags, **variables):
+def startup_error(folder, *flags, **variables):
     result = subprocess.run(
         [AUTHZ, "serve", f"--listen=127.0.0.1:{free_port()}", *flags],
         cwd=folder,
@@ -52,18 +52,18 @@ def refusal(folder, *flags, **variables):
     ],
 )
 def test_a_server_that_cannot_start_says_why(tmp_path, flags, cause):
-    assert cause in refusal(tmp_path, *flags)
+    assert cause in startup_error(tmp_path, *flags)
 
 
-def test_flags_have_variables(tmp_path):
-    assert "absent.toml" in refusal(tmp_path, AUTHZ_CONFIG="absent.toml")
+def test_flags_can_be_set_by_environment_variables(tmp_path):
+    assert "absent.toml" in startup_error(tmp_path, AUTHZ_CONFIG="absent.toml")
 
 
 @pytest.mark.parametrize(
     "url", ["postgresql://u:s3cret@127.0.0.1:{}/db", "postgresql://u:s3cret%@[/db"]
 )
-def test_a_database_password_is_never_repeated(tmp_path, url):
-    assert "s3cret" not in refusal(tmp_path, AUTHZ_DB=url.format(free_port()))
+def test_a_database_password_is_never_printed(tmp_path, url):
+    assert "s3cret" not in startup_error(tmp_path, AUTHZ_DB=url.format(free_port()))
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -71,13 +71,13 @@ def test_a_port_that_is_taken_is_an_error(tmp_path, workers):
     with Server(tmp_path, workers=workers, http=True) as server:
         for flag in ("listen", "http"):
             taken = f"--{flag}={server.flags[flag]}"
-            assert "already in use" in refusal(tmp_path, taken, f"--workers={workers}")
+            assert "already in use" in startup_error(tmp_path, taken, f"--workers={workers}")
 
 
-def test_unix_sockets_are_served_guarded_and_taken_over_after_a_crash(tmp_path_factory):
+def test_unix_sockets_are_served_refused_while_in_use_and_reused_after_a_crash(tmp_path_factory):
     folder = tmp_path_factory.mktemp("s")  # A socket's path has to be short.
     server = Server(folder, listen=f"unix:{folder}/grpc", http=f"unix://{folder}/http").start()
-    assert "already in use" in refusal(folder, f"--listen={server.address}")
+    assert "already in use" in startup_error(folder, f"--listen={server.address}")
     server.stop(signal.SIGKILL)
     with server, Client(server.address) as client:
         assert len(client.list_capabilities()) == 25
@@ -159,7 +159,8 @@ def test_sigterm_closes_both_ports_and_finishes_the_calls_on_each(tmp_path):
         ports = port_of(server.address), port_of(server.url)
         check = connection.channel.stream_unary("/authz.v1.AuthzService/Check")
         over_grpc = check.future(iter(unsent.get, None))
-        connection.call("register", broker_id="b", manifest={})  # so the Check has arrived too
+        # This call follows the Check on the same connection, so its reply shows the Check arrived.
+        connection.call("register", broker_id="b", manifest={})
         with socket.create_connection(("127.0.0.1", ports[1]), timeout=20) as over_http:
             over_http.sendall(
                 b"POST /v1/check HTTP/1.1\r\nhost: localhost\r\nexpect: 100-continue\r\n"

@@ -99,7 +99,7 @@ NEEDS = [
     ("import gzip\nopener = gzip.open if z else open\nopener(f, 'w')", {WRITE}),
     ("def f():\n global o\n import os as o\ndef g(): o.remove(x)", {WRITE}),
     ("def f():\n o = 1\n def g():\n  nonlocal o\n  import os as o\n o.remove(x)", {WRITE}),
-    # A name of the plugin's own hides the built-in only where Python says so
+    # The plugin's own names shadow a built-in only where Python's scoping rules say so
     ("def f(open): pass\nopen(x)", {READ}),
     ("class A:\n def open(self): open(x)", {READ}),
     ("real = open\ndef open(f): real(f, 'w')", {WRITE}),
@@ -123,9 +123,9 @@ def test_the_last_line_needs_a_capability_until_it_is_requested(check, source, n
     [
         "text.replace('a', 'b'); items.remove(1); when.replace(year=1); table.rename(names)",
         "import os\nos.path.join(a, b); os.environ.get('A'); os.getcwd().replace('a', 'b')",
-        "def open(door): pass\nopen(1)",
-        "def f(): open(1)\ndef open(door): pass",
-        "from .doors import open\nopen(1)",
+        "def open(account): pass\nopen(1)",
+        "def f(): open(1)\ndef open(account): pass",
+        "from .accounts import open\nopen(1)",
         "from .os import remove\nfrom . import socket\nremove(socket.socket())",
         "[close - open for open, close in prices]",
         "def f(socket, os): socket.connect(); os.remove(1)",
@@ -144,7 +144,7 @@ def test_the_last_line_needs_a_capability_until_it_is_requested(check, source, n
         PATH + "Path(__file__).resolve().name.replace('a', 'b')",
         PATH + "def f(p):\n p = p.replace('a', 'b')\n return Path(p)",
         "class A:\n def write_text(self): self.write_text()\nA().write_text()",
-        "cache.touch(key); door.open(); browser.open('https://example.com'); row.exists()",
+        "cache.touch(key); account.open(); browser.open('https://example.com'); row.exists()",
         "getattr(self, name); vars(options); options.__dict__",
         "import sys\ngetattr(sys, 'frozen', False); sys.modules[__name__]",
         "from math import *\nfrom typing import *\nfrom . import *",
@@ -152,7 +152,7 @@ def test_the_last_line_needs_a_capability_until_it_is_requested(check, source, n
         "",
     ],
 )
-def test_ordinary_code_is_quiet(check, source):
+def test_ordinary_code_has_no_findings(check, source):
     assert check(source) == []
 
 
@@ -185,7 +185,7 @@ def test_ordinary_code_is_quiet(check, source):
         "# coding: nonsense",
     ],
 )
-def test_no_capability_excuses_what_cannot_be_judged(check, source):
+def test_code_that_cannot_be_judged_is_reported_whatever_is_requested(check, source):
     last = check(source, EVERYTHING)[-1]
     assert (last.line, last.capability) == (source.count("\n") + 1, None)
 
@@ -194,16 +194,16 @@ def test_no_capability_excuses_what_cannot_be_judged(check, source):
     "source",
     ["open(f, mode)", "open(*a)", "open(f, **k)", "partial(open, f)", "import os; os.open(f, n)"],
 )
-def test_an_unclear_mode_is_settled_only_by_requesting_both(check, source):
+def test_an_unclear_mode_is_reported_unless_read_and_write_are_requested(check, source):
     assert [each.capability for each in check(source, {"capabilities": [READ]})] == [None]
     assert check(source, {"capabilities": [READ, WRITE]}) == []
 
 
-def test_a_finding_says_where_what_and_how_to_mend_it(plugin):
+def test_a_finding_says_where_what_and_how_to_fix_it(plugin):
     folder = plugin({"b.py": "eval(a)", "a.py": "import os\n(os\n .remove(f))\nopen(f); open(g)"})
     a, b = str(folder / "a.py"), str(folder / "b.py")
-    doubt = "cannot be judged: eval runs code that is made at run time; write the code out"
-    given_up = "the manifest sets it to false, so make that true"
+    doubt = "cannot be judged: eval runs code that is built at run time; use ordinary code instead"
+    given_up = "change it from false to true in the manifest"
     assert scan(folder, {"permissions": {READ: False}}) == [
         Finding(a, 3, WRITE, "os.remove needs filesystem.write; request it in the manifest"),
         Finding(a, 4, READ, f"open needs filesystem.read; {given_up}"),
@@ -211,7 +211,7 @@ def test_a_finding_says_where_what_and_how_to_mend_it(plugin):
     ]
 
 
-def test_source_text_in_a_message_is_short_and_inert(check):
+def test_source_text_in_a_message_is_short_and_escaped(check):
     findings = check(f"__import__('a\\n\\x1b[2J')\nimport {'a' * 5000}")
     assert [each.message.isprintable() and len(each.message) < 200 for each in findings] == [
         True
@@ -227,7 +227,7 @@ def test_a_manifest_may_name_what_a_configuration_adds(check):
         check("", {"permissions": {NET: "true"}})
 
 
-def test_allowing_a_module_lifts_only_extra_modules(check):
+def test_an_allowed_module_still_needs_its_other_capabilities(check):
     source = "import a.b.c\nfrom a import b\nimport a.bc\nimport requests"
     findings = check(source, allowed_modules=iter(["a.b", "requests"]))
     assert [(each.line, each.capability) for each in findings] == [(3, EXTRA), (4, NET)]
@@ -243,7 +243,7 @@ def test_the_allowlist_holds_only_standard_modules():
     assert {name.partition(".")[0] for name in ALLOWLIST} <= sys.stdlib_module_names
 
 
-def test_own_modules_are_free_but_do_not_stand_in_for_well_known_ones(plugin):
+def test_own_modules_need_no_capability_unless_named_like_a_well_known_module(plugin):
     main = "import util, lib.a, weather.util, core\nfrom . import x\nimport a\nimport socket"
     empty = dict.fromkeys(["util.py", "lib/a.py", "src/core.py", "socket.py"], "")
     folder = plugin({"main.py": main, **empty})
@@ -262,14 +262,14 @@ def test_source_is_read_as_python_reads_it(check, start):
 
 
 def test_skipped_folders_are_flagged_when_imported(plugin):
-    clutter = dict.fromkeys([".venv/a.py", ".git/a.py", "env/a.py", "node_modules/a.py"], "eval(a)")
+    skipped = dict.fromkeys([".venv/a.py", ".git/a.py", "env/a.py", "node_modules/a.py"], "eval(a)")
     files = {"main.py": "from .settings import env", "settings.py": "", "env/pyvenv.cfg": ""}
-    assert places(plugin(clutter | files)) == []
+    assert places(plugin(skipped | files)) == []
     folder = plugin({"main.py": "import env.a\nfrom . import node_modules\nimport weather.env"})
     assert places(folder, EVERYTHING) == [("main.py", line, None) for line in (1, 2, 3)]
 
 
-def test_importable_code_cannot_pass_for_clutter(plugin):
+def test_importable_folders_are_not_skipped(plugin):
     hidden = ["__pycache__/a.py", "lib/__init__.py"]
     folder = plugin({"lib/pyvenv.cfg": "", **dict.fromkeys(hidden, "open(f)")})
     assert places(folder) == [(name, 1, READ) for name in hidden]
