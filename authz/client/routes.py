@@ -1,17 +1,18 @@
-"""Routes as a bridge writes them: "POST /brokers/{broker_id}/rooms"."""
+"""Compiles the middleware's route patterns, such as "POST /brokers/{broker_id}/rooms"."""
 
 import re
 
 from authz.errors import InvalidArgument
 
 _ROUTE = re.compile(r"([A-Z]+|\*) +(/\S*)")
-# As Starlette has them. A wider pattern could make public what a later route guards.
+# These match what Starlette's converters match. With a wider pattern, a public route could capture
+# a request that a later route should guard.
 _CONVERTERS = {None: "[^/]+", "str": "[^/]+", "int": "[0-9]+", "path": ".*"}
 _PARAMETER = re.compile(r"\{(\w+)(?::(str|int|path))?\}")
 
 
 def compile_route(route: str) -> re.Pattern[str]:
-    """A pattern for "METHOD /path", whose named groups are the path's parameters."""
+    """Returns a regex that matches "METHOD /path", with a named group for each path parameter."""
     parts = _ROUTE.fullmatch(route)
     if not parts or {"{", "}"} & set(_PARAMETER.sub("", parts[2])):
         raise InvalidArgument.at(route, 'must be like "GET /a/{name}/{id:int}" or "* /{rest:path}"')

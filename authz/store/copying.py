@@ -1,4 +1,4 @@
-"""Copying a whole store: a backup of a live SQLite file, and a move from one to another store."""
+"""Copies a whole SQLite store: `back_up` to a new file, and `migrate` to another store."""
 
 import os
 import sqlite3
@@ -17,7 +17,7 @@ _ROWS_AT_A_TIME = 5_000
 
 
 def back_up(source: str, destination: Path) -> None:
-    """One consistent snapshot, which appears at `destination` whole or not at all."""
+    """Writes a consistent snapshot of a live store. `destination` appears whole or not at all."""
     path = _existing_file(source)
     if destination.exists():
         raise FailedPrecondition(f"{destination} exists; choose another name, or remove it")
@@ -26,7 +26,7 @@ def back_up(source: str, destination: Path) -> None:
             closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as live,
             TemporaryDirectory(dir=destination.parent, prefix=".authz-backup-") as folder,
         ):
-            live.execute(STAMP).fetchall()  # Another program's database has no such table.
+            live.execute(STAMP).fetchall()  # This fails if the file is not an authz store.
             draft = Path(folder, "draft")
             live.execute("vacuum into ?", [str(draft)])
             _sync(draft)

@@ -1,4 +1,4 @@
-"""Records as rows, and statements over many rows at once."""
+"""Converts records to and from rows, and builds SQL that reads or writes many rows at once."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -10,10 +10,11 @@ import msgspec
 from authz.rules.budgets.events import ChargedAttempt, Event, Share, UsageStatus
 from authz.store.engine import Row, Session, WritingSession
 
-# SQL conditions and their values. One without a value is left out; a tuple fills several `?`.
+# Maps an SQL condition to its parameter. A tuple fills several `?`. A condition whose parameter
+# is None or () is left out.
 Conditions = dict[str, Any]
 
-# Few enough that the statements of every length stay prepared.
+# Each row count needs its own SQL. This cap lets them all fit in the prepared-statement cache.
 _ROWS_A_STATEMENT = 64
 
 _encoder = msgspec.json.Encoder(order="deterministic")
@@ -25,7 +26,7 @@ class Table(NamedTuple):
     name: str
     key: tuple[str, ...]
     values: tuple[str, ...]
-    accumulates: bool = False  # whether a put adds to the row that is there
+    accumulates: bool = False  # if true, `put` adds to an existing row instead of replacing it
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -44,6 +45,7 @@ CIRCUITS = Table("circuits", ("capability", "provider"), ("epoch", "failures", "
 PROBES = Table("probes", ("id",), ("ballast",))
 
 ALL_TOTALS = (DAY_TOTALS, BROKER_TOTALS, TOTALS)  # smallest first
+# Every table that `authz migrate` copies.
 KEPT = (POLICY, CHANGES, COUNTERS, EVENTS, *ALL_TOTALS, CIRCUITS)
 
 
@@ -82,7 +84,7 @@ def get(session: Session, table: Table, by: tuple[str, ...], keys: Iterable[Row]
 
 
 def select(session: Session, table: Table, conditions: Conditions, limit: int = 0) -> list[Row]:
-    """With a limit, in the order of the table's key."""
+    """Returns the matching rows. They are sorted by the table's key only if there is a limit."""
     clause, parameters = where(conditions)
     page = f"order by {', '.join(table.key)} limit {limit:d}" if limit else ""
     sql = f"select {', '.join(table.columns)} from {table.name} {clause} {page}"
@@ -98,7 +100,7 @@ def where(conditions: Conditions) -> tuple[str, list[object]]:
 
 
 def delete_first(session: Session, table: Table, before: str, limit: int) -> int:
-    """Remove some rows whose key begins below `before`, and say how many."""
+    """Deletes up to `limit` rows whose first key column is below `before`. Returns the count."""
     key = ", ".join(table.key)
     first = f"select {key} from {table.name} where {table.key[0]} < ? order by {key} limit ?"
     sql = f"delete from {table.name} where ({key}) in ({first}) returning 1"
@@ -122,7 +124,7 @@ def _values(width: int, count: int) -> str:
 
 @lru_cache(maxsize=1024)
 def _select(table: Table, by: tuple[str, ...], count: int) -> str:
-    # A cross join, because SQLite then looks up each key instead of weighing a scan.
+    # A cross join fixes the join order, so SQLite looks up each key and never scans the table.
     return (
         f"with wanted ({', '.join(by)}) as ({_values(len(by), count)}) "
         f"select {', '.join(f't.{column}' for column in table.columns)} "

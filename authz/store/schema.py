@@ -1,6 +1,7 @@
-"""The schema, as migrations that every engine applies in order. A released one is never edited.
+"""The schema, as migrations that every engine applies in order. Never edit a released migration.
 
-`{text}` is a string that sorts by its bytes, and `{clustered}` keeps a table in key order.
+Each engine fills in two placeholders: `{text}` is a string type that sorts by bytes, and
+`{clustered}` is the option, if the engine has one, that stores a table in primary-key order.
 """
 
 from collections.abc import Iterable
@@ -9,8 +10,8 @@ from authz.errors import FailedPrecondition
 
 MIGRATIONS: dict[str, tuple[str, ...]] = {
     "0001_first_schema": (
-        # Manifests, grants and tokens, as JSON. A removed one stays with no document, so that
-        # every process can catch up by asking for the rows above its revision.
+        # Manifests, grants and tokens, as JSON. A deleted entry keeps its row with a null document,
+        # so a process can catch up by selecting the rows above the last revision that it saw.
         """create table policy (
             kind {text} not null,
             name {text} not null,
@@ -58,7 +59,7 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
         "create index events_by_tenant on events (tenant, reservation_id)",
         "create index events_by_request on events (request_id, reservation_id)",
         "create unique index events_by_key on events (tenant, key_hash) where key_hash is not null",
-        # What summaries read, so that they need no events and outlive them.
+        # Summaries read these daily totals, so they still work after the events are pruned.
         """create table totals (
             tenant {text} not null,
             day {text} not null,
@@ -73,7 +74,8 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
             primary key (tenant, day, capability, provider, broker_id)
         ) {clustered}""",
         "create index totals_by_day on totals (day)",
-        # The same, summed over tenants. They are doubles because no budget bounds them.
+        # The next two tables sum the totals over tenants, in doubles because no budget bounds them.
+        # `lane` shards each row, so that concurrent writers seldom update the same row.
         """create table broker_totals (
             broker_id {text} not null,
             day {text} not null,
@@ -108,7 +110,7 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
             open_until double precision,
             primary key (capability, provider)
         ) {clustered}""",
-        # Written to after a fault, to learn whether writing works again.
+        # After a failure, the store writes to this table to test whether writing works again.
         "create table probes (id bigint primary key, ballast text not null)",
     ),
 }

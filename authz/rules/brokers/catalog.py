@@ -18,6 +18,7 @@ class Capability(Record):
     covers: tuple[str, ...] = ()
 
 
+# Approving a key also grants the finer capabilities that it lists.
 _COVERS = {
     "guild": ("rooms.write", "guild.tasks.write"),
     "ledger": ("guild.tokens.write", "settle.trigger"),
@@ -70,6 +71,7 @@ class Catalog:
         return name in self._entries or is_metered(name)
 
     def describe(self, name: str) -> Capability:
+        """Returns the entry for `name`. A name without an entry is described as high risk."""
         if name in self._entries:
             return self._entries[name]
         if is_metered(name):
@@ -80,6 +82,7 @@ class Catalog:
         return frozenset(covered for name in names for covered in _COVERS.get(name, ()))
 
     def complaint_about(self, unknown: str) -> str:
+        """The error message for a name that is not in the catalog."""
         hint = did_you_mean(unknown, self._entries) or "."
         remedy = "Your own go under [capabilities] in the configuration"
         return f"{quoted(unknown)} is not a known capability{hint} {remedy}"

@@ -1,4 +1,4 @@
-"""A broker as its user is shown it. `broker.proto` documents every field."""
+"""The description of a broker for the install prompt. `broker.proto` documents every field."""
 
 import json
 from typing import Any

@@ -14,10 +14,10 @@ from authz.values.records import Record
 from authz.values.validation import read
 
 OWNER_ROLES = ("owner", "room.owner")
-# Wildcards are compiled, which takes long enough to hold up other calls.
+# Wildcard patterns are compiled to a regex, and compiling a large regex delays other calls.
 MAX_WILDCARD_CHARACTERS = 16 * 1024
 
-_DEFAULT_LADDER = {
+_DEFAULT_CAPS = {
     "owner": "*",
     "admin": "room.* thread.* message.* reputation.rate deal.* ledger.append ledger.read",
     "mod": "message.* room.members.role room.members.remove",
@@ -41,12 +41,12 @@ def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
     alternatives = "|".join(map(fnmatch.translate, filter(has_wildcard, patterns)))
     if not alternatives:
         return exact.__contains__
-    # A name with a wildcard of its own matches nothing: "room.*" is not a thing that one does.
+    # The lookahead rejects a name that itself has a wildcard: "room.*" is not a capability.
     match = re.compile(rf"(?=[^*?[]+\Z)(?:{alternatives})").match
     return lambda name: name in exact or match(name) is not None
 
 
-_DEFAULT_ROLES = {name: Role(name, tuple(caps.split())) for name, caps in _DEFAULT_LADDER.items()}
+_DEFAULT_ROLES = {name: Role(name, tuple(caps.split())) for name, caps in _DEFAULT_CAPS.items()}
 
 
 class _Definition(Record):
@@ -54,7 +54,7 @@ class _Definition(Record):
 
 
 def _caps_of(definition: object) -> tuple[str, ...]:
-    if isinstance(definition, dict):  # A label or a description is the author's business.
+    if isinstance(definition, dict):  # Other keys, such as a label, are ignored.
         definition = {key: value for key, value in definition.items() if key == "caps"}
     return read(_Definition, definition).caps
 
@@ -74,7 +74,7 @@ RoleDefs = Annotated[dict[str, tuple[str, ...]], _role_defs]
 
 
 class Roles(dict[str, Role]):
-    """The default ladder with a manifest's roles laid over it. Nothing narrows the owner."""
+    """The default roles plus a manifest's, which replace any of the same name except the owner."""
 
     def __init__(self, caps_by_role: Mapping[str, tuple[str, ...]]) -> None:
         super().__init__(_DEFAULT_ROLES)
@@ -82,7 +82,7 @@ class Roles(dict[str, Role]):
         self.update(dict.fromkeys(OWNER_ROLES, _DEFAULT_ROLES["owner"]))
 
     def listed(self) -> tuple[Role, ...]:
-        """Each role once, whatever else it is called."""
+        """Returns each role once, leaving out aliases such as "room.owner"."""
         return tuple(role for name, role in self.items() if name == role.name)
 
     def judge(self, name: str, capability: str) -> Denial | None:
@@ -103,7 +103,7 @@ class _Registration(Record):
 
 
 class PermissionRegistry:
-    """Answers the role question alone, in memory. It knows nothing of consent or budgets."""
+    """An in-memory check of roles only. It does not check consent or budgets."""
 
     def __init__(self) -> None:
         self._brokers: dict[str, Roles] = {}
@@ -121,7 +121,7 @@ class PermissionRegistry:
             return False
 
     def list_roles(self, broker_id: str) -> list[str]:
-        """The broker's roles, the default ladder first."""
+        """The names of the broker's roles, with the default roles first."""
         roles = self._brokers.get(broker_id)
         return [role.name for role in roles.listed()] if roles else []
 

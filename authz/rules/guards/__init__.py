@@ -1,1 +1,1 @@
-"""Guards judge what a request carries, before it can cost anything."""
+"""Guards check a request's browser settings, target and content before any budget is charged."""

@@ -8,6 +8,10 @@ PREFIX = "browser:"
 
 
 def judge(asked: Browser, terms: Terms, capability: str) -> Denial | Obligations:
+    """Checks the agent and the resource's owner, and clamps the session to the token's caps.
+
+    An owner that is pinned on the token overrides the agent and user in the request.
+    """
     owner = terms.browser_owner
     if owner is None and asked.agent and asked.user:
         owner = BrowserOwner(agent=asked.agent, user=asked.user)

@@ -1,13 +1,15 @@
-"""Card numbers in lower-case ASCII text: a card's layout, an issuer's prefix and length, and Luhn.
+"""Finds card numbers in lower-case ASCII text.
 
-Every pattern opens with a character and only then looks behind, which lets `re` skip ahead.
-Every repeat is bounded or possessive, so a scan is linear.
+A match needs a card's layout, an issuer's prefix and length, and a valid Luhn check digit.
+
+Each pattern starts with a character and puts its lookbehind second, which lets `re` skip quickly
+to that character. Every repeat is bounded or possessive, so a scan takes linear time.
 """
 
 import re
 from binascii import unhexlify
 
-# The first four digits, from and to, and the lengths issued under them.
+# Each row is an inclusive range of four-digit prefixes, and the lengths of the cards in that range.
 _ISSUERS = (
     (1001, 1999, {15}),  # UATP; a Unix time has 10, 13, 16 or 19 digits
     (2200, 2204, {16, 17, 18, 19}),  # Mir
@@ -34,20 +36,21 @@ _LENGTHS = {
 
 _SEPARATORS = b" \t\r\n-.+"
 _ZEROED = bytes.maketrans(b"123456789", b"000000000")
-# Read as hex, two digits make a byte. This is what each such pair adds to the Luhn sum.
+# `unhexlify` packs two digits into a byte. This table maps that byte to its part of the Luhn sum.
 _LUHN_PAIRS = bytes(sum(divmod(2 * (pair >> 4), 10)) + (pair & 0xF) for pair in range(256))
 
+# These matches are blanked out before the search for cards.
 _NOT_CARDS = (
-    # A UUID, from its first dash.
+    # A UUID, starting at its first dash.
     re.compile(rb"-(?:[\da-f]{4}-){3}[\da-f]{12}\b"),
     # A phone number, which has at most 15 digits.
     re.compile(rb"\+(?:\d{8,15}+|\d(?:[ .-]?\d){7,14}(?![ .-]\d))(?!\d)"),
-    # A decimal, which has one point. A lone ".0" is an integer that passed through a float.
+    # A decimal, which has one point. An integer that was printed as a float, "….0", is kept.
     re.compile(rb"\d(?<![\d.]\d)\d*+\.(?!0\b)\d++(?!\.\d)"),
 )
 
-# Only the first four digits are consumed, so that every group is tried as the start of a card.
-# A tilde is a separator, and a gap is up to three of them.
+# A match consumes only the first four digits, so every group is tried as the start of a card.
+# In the pattern, `~` stands for any separator. A gap between groups is up to three separators.
 _LAYOUT = re.compile(
     rb"""
     ([1-9]\d\d\d) (?<![a-z\d]....)
@@ -64,7 +67,7 @@ _LAYOUT = re.compile(
           | \d ~{1,3} \d{9} ~{1,3} \d{3}              # 5-9-3
           | \d{2} ~{1,3} \d{13}                       # 6-13
         ) (?![a-z\d])
-        ( ~ (?<=\D\d{4}.) ~{0,2} \d{1,3} \b | )       # the end of a longer card, or a neighbour
+        ( ~ (?<=\D\d{4}.) ~{0,2} \d{1,3} \b | )       # a longer card's end, or the next number
     )
     """.replace(b"~", b"[%b]" % re.escape(_SEPARATORS)),
     re.VERBOSE | re.DOTALL,
@@ -72,7 +75,7 @@ _LAYOUT = re.compile(
 
 
 def holds_card(text: bytes) -> bool:
-    if b"0000000000000" not in text.translate(_ZEROED, _SEPARATORS):  # the shortest card
+    if b"0000000000000" not in text.translate(_ZEROED, _SEPARATORS):  # 13 digits at least
         return False
     for pattern in _NOT_CARDS:
         text = pattern.sub(b"|", text)

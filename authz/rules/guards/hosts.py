@@ -1,4 +1,4 @@
-"""Host allowlists. Entries and targets go through one WHATWG parser, so they cannot disagree."""
+"""Host allowlists. One WHATWG parser reads both entries and target URLs, so they compare alike."""
 
 import re
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
@@ -27,7 +27,7 @@ class Address(NamedTuple):
 
 
 def parse_url(text: str) -> Address:
-    """Raises ValueError, which never repeats the URL."""
+    """Raises ValueError for an unusable URL. The message never quotes the URL."""
     try:
         url = URL(text)
     except ValueError:
@@ -48,7 +48,7 @@ def parse_url(text: str) -> Address:
 
 
 def origin(value: object) -> str:
-    """An origin in the one spelling by which origins are compared."""
+    """Validates an origin, and normalises it to "scheme://host:port" for comparison."""
     text = fields.name(value)
     address = parse_url(text)
     if "*" in text or not re.fullmatch(r"https?://[^/]+/", address.url):
@@ -57,8 +57,8 @@ def origin(value: object) -> str:
 
 
 class HostRule(NamedTuple):
-    host: str  # "example.com", ".example.com" for what is below it, or "" for any public host
-    port: int | None  # None for the scheme's own
+    host: str  # "example.com", ".example.com" for its subdomains, or "" for any public host
+    port: int | None  # None means the scheme's default port
 
     def matches(self, address: Address) -> bool:
         if not (address.has_default_port if self.port is None else address.port == self.port):
@@ -99,8 +99,8 @@ def host_rule(value: object) -> HostRule:
 
 
 def _is_global(address: IPv4Address | IPv6Address) -> bool:
-    # Outside 2000::/3, and in 6to4, an IPv6 address can wrap a private IPv4 one, which
-    # `is_global` overlooks in some versions of Python.
+    # An IPv6 address that is 6to4, or outside 2000::/3, can embed a private IPv4 address. Some
+    # versions of Python still report such an address as `is_global`.
     if address.version == 6 and (address not in _GLOBAL_UNICAST or address.sixtofour):
         return False
     return address.is_global and not address.is_multicast

@@ -7,12 +7,12 @@ from authz.values.decision import Denial, Reason
 
 _JSON_SPACE = re.compile(r"\\\\?[bfnrt]")
 _JSON_CHARACTER = re.compile(r"\\\\?u([0-9a-fA-F]{4})")
-# A plus that follows a word is a form's space. Any other may open a phone number.
+# A "+" after a word is a form-encoded space. Any other "+" may start a phone number, and is kept.
 _FORM_SPACE = re.compile(r"\+(?<=[\w.-]\+)", re.ASCII)
-# The percent sign in LIKE '%4242…' is no escape.
+# Matches percent-escapes, but not the SQL wildcard before a card number in LIKE '%4242…'.
 _PERCENT = re.compile(r"%(?![345][0-9]{14})[0-9a-fA-F]{2}(?:%[0-9a-fA-F]{2})*")
 
-# NFKC would do much of this, but takes quadratic time over a run of combining marks.
+# NFKC normalisation would do much of this, but takes quadratic time over a run of combining marks.
 _TO_ASCII = {
     **{chr(0xFEE0 + code): chr(code) for code in range(0x21, 0x7F)},  # full-width
     # Arabic, Persian and Devanagari digits
@@ -23,10 +23,10 @@ _TO_ASCII = {
 }
 _LOOKALIKE = re.compile(f"[{''.join(_TO_ASCII)}]")
 
-# As a word or a key: card_cvv, cardCvv, cvvCode.
+# "cv" must start a word or follow "card": card_cvv, cardCvv, cvvCode.
 _CV = rb"cv(?:(?<![a-z\d]cv)|(?<=cardcv))"
 _CVV = re.compile(_CV + rb"(?:v2?|c2|v\d{3,4})(?:code|number)?(?![a-z\d])")
-# These also name firms and one-time passwords, so they count only beside a code.
+# "CVC" and "security code" also name firms and one-time passwords, so they need 3 or 4 digits too.
 _NAME = rb"(?:%bc|security[ _-]?code)" % _CV
 _FILLER = rb"(?:[\W_]{0,4}+(?:is|was|the|my|code|number|no)){0,3}"
 _CODE = rb"\d{3,4}+(?![a-z\d]|[.-]\d\d\b)"  # not the start of a price or a date
@@ -37,7 +37,7 @@ _CODE_THEN_NAME = re.compile(
 
 
 def judge(content: str, *urls: str) -> Denial | None:
-    """No message repeats any part of what was found."""
+    """Denies payment data in the content or the URLs. The denial never quotes what was found."""
     if content and (found := _find(content)):
         return Denial(Reason.PAYMENT_DATA, f"the content holds {found}; remove it and send again")
     for url in dict.fromkeys(urls):
@@ -47,7 +47,7 @@ def judge(content: str, *urls: str) -> Denial | None:
 
 
 def _find(text: str) -> str | None:
-    # Twice, for JSON in a form field, or a URL in a query string.
+    # Escapes are decoded twice, to reach JSON inside a form field or a URL inside a query string.
     plain = _to_ascii(_unescape(_unescape(text))).lower()
     if holds_card(plain):
         return "a card number"
@@ -78,7 +78,10 @@ def _unquote(escapes: re.Match[str]) -> str:
 
 
 def _to_ascii(text: str) -> bytes:
-    """Other scripts become "?", which ends a word: Chinese puts no space before a number."""
+    """Maps lookalike characters to ASCII, and every other non-ASCII character to "?".
+
+    A "?" ends a word, so a card is still found in Chinese, which puts no space before a number.
+    """
     if not text.isascii():
         text = _LOOKALIKE.sub(lambda found: _TO_ASCII[found[0]], text)
     return text.encode("ascii", errors="replace")

@@ -1,4 +1,4 @@
-"""Proxy targets: a registered service, a listed host and origin, and byte caps."""
+"""Checks a proxy's target against the hosts, origins and byte caps of a configured service."""
 
 from typing import Annotated
 
@@ -22,7 +22,7 @@ class Service(Record):
 def judge(
     target: Target, content: str, service: Service | None, capability: str
 ) -> Denial | Obligations:
-    """No message repeats any part of the URL, which may hold a secret."""
+    """A denial never quotes any part of the URL, because the URL may hold a secret."""
     if service is None:
         return Denial(
             Reason.SERVICE_UNKNOWN,

@@ -1,1 +1,1 @@
-"""Who serves a capability, at what price, and whether they are up."""
+"""Which providers serve a capability, what they charge, and whether they are healthy."""

@@ -1,13 +1,13 @@
 """Circuit breakers, one for each provider and capability.
 
     closed --- `failures` upstream errors in a row ---> open
-    open ----- a call is admitted after the cool-down -> open, and that call holds the probe
+    open ----- a call is admitted after the cool-down -> open, and that call is the probe
     open ----- the probe succeeds --------------------> closed
     open ----- the probe fails -----------------------> open, for another cool-down
 
-Every arrow starts a new epoch. A call remembers the epoch in which it was admitted, and its
-report counts only in that epoch: so stragglers and lapsed probes move nothing, and no two
-machines' clocks are compared.
+Every transition starts a new epoch. A call records the epoch in which it was admitted, and its
+Usage report counts only while that epoch is current. So a late report, or one from an expired
+probe, cannot change the circuit, and ordering reports needs no comparison of machines' clocks.
 """
 
 from typing import Annotated
@@ -34,7 +34,10 @@ class Circuit(Record):
         return self.open_until is None or self.open_until <= now
 
     def after_admission(self, now: float, breakers: Breakers) -> "Circuit":
-        """An open circuit leases its probe for one cool-down, in case it is never reported."""
+        """Makes the admitted call the probe of an open circuit, and blocks others for a cool-down.
+
+        If the probe is never reported, another call becomes the probe after that cool-down.
+        """
         return self._opened(now, breakers) if self.is_open else self
 
     def after_success(self) -> "Circuit":

@@ -1,4 +1,4 @@
-"""Which providers a call may use, and what they charge."""
+"""Provider prices, and ladders. A ladder is a capability's providers, in the order to try them."""
 
 from collections.abc import Mapping
 
@@ -25,7 +25,10 @@ class Metered(Record):
             raise InvalidArgument.at("ladder", "must name at least one provider, and each once")
 
     def rungs(self, only: str | None) -> tuple[str, ...] | None:
-        """The providers to consider, or None if providers play no part in the call."""
+        """The ladder, narrowed to the provider `only` if the request names one.
+
+        None means that the call needs no provider. An empty tuple means that `only` is not listed.
+        """
         if only is None:
             return self.ladder
         return (only,) if self.ladder is None or only in self.ladder else ()
@@ -36,7 +39,7 @@ def is_enabled(name: str, providers: Mapping[str, Provider]) -> bool:
 
 
 def cost_of(stated_usd: float | None, provider: Provider | None, units: int, otherwise: int) -> int:
-    """In nano-dollars: what the caller states, else the provider's price, else `otherwise`."""
+    """The cost in nano-dollars: `stated_usd`, else the provider's price, else `otherwise`."""
     if stated_usd is not None:
         return to_nanos(stated_usd)
     if provider is None or (provider.usd_per_request is None and provider.usd_per_unit is None):

@@ -1,6 +1,7 @@
 """Deadlines for PostgreSQL connections.
 
-TCP keeps a hung peer alive, a hung peer enforces no timeout, and the driver would wait for ever.
+A hung server still answers TCP keepalives but cannot enforce its own timeouts, so without a
+deadline on our side psycopg would wait for ever.
 """
 
 import os
@@ -26,7 +27,10 @@ class Watchdog:
             del self._deadlines[connection]
 
     def break_stalls(self) -> None:
-        """For another thread. Whoever waits on an overdue connection sees it close."""
+        """Shuts down each overdue connection's socket, so that the waiting thread gets an error.
+
+        Call this from a thread that does not itself wait on a watched connection.
+        """
         for connection, deadline in self._deadlines.copy().items():
             if monotonic() > deadline:
                 with (

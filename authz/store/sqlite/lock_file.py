@@ -1,10 +1,12 @@
-"""The file beside an SQLite store, by which its processes take turns and learn of changes.
+"""The `-lock` file beside an SQLite store. It serialises writers and signals policy changes.
 
-SQLite's own lock is polled with sleeps, which can starve a writer, and before 3.51.3 a write that
-overlaps another connection's checkpoint can corrupt the log. So writers queue here instead.
+Writers queue on this file with flock, for two reasons. SQLite polls its own lock with sleeps, which
+can starve a writer. And before SQLite 3.51.3, a write that overlaps another connection's checkpoint
+can corrupt the write-ahead log.
 
-The file holds the policy's stamp, written before each change commits and mapped by every process.
-A Check reads those eight bytes, where asking SQLite would cost more than deciding does.
+The file also holds the policy stamp, a number that identifies the latest policy change. A writer
+updates the stamp before it commits, so no Check can miss a committed change. Every process
+memory-maps those eight bytes, because an SQLite query would cost more than the decision does.
 """
 
 import fcntl
@@ -16,7 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _STAMP = struct.Struct("q")
-_UNKNOWN = -1  # No snapshot has it, so every Check asks the store.
+_UNKNOWN = -1  # No snapshot has this stamp, so every Check queries the database.
 
 
 class LockFile:
@@ -29,12 +31,13 @@ class LockFile:
         return stamp
 
     def announce(self, stamp: int) -> None:
+        """Publishes the stamp to every process. The caller must hold the lock."""
         if stamp != self.stamp():
             os.pwrite(self._descriptor, _STAMP.pack(stamp), 0)
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        if self._was_deleted():  # Others will have made a new one.
+        if self._was_deleted():  # Other processes will lock a new file, so we must too.
             replaced = self._descriptor
             self._open()
             os.close(replaced)
@@ -42,7 +45,7 @@ class LockFile:
             yield
 
     def close(self) -> None:
-        os.close(self._descriptor)  # The map stays, since a Check may be reading it.
+        os.close(self._descriptor)  # The mmap stays open, since a Check may be reading it.
 
     def _open(self) -> None:
         descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
