@@ -31,13 +31,13 @@ class _TokenStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TokenState
     TOKEN_STATE_UNSPECIFIED: _TokenState.ValueType  # 0
     """Never sent."""
     TOKEN_STATE_ACTIVE: _TokenState.ValueType  # 1
-    """It works."""
+    """The token works."""
     TOKEN_STATE_INACTIVE: _TokenState.ValueType  # 2
-    """It is switched off, and can be switched on again."""
+    """The token is disabled, and can be enabled again."""
     TOKEN_STATE_EXPIRED: _TokenState.ValueType  # 3
-    """It is past its expires_at."""
+    """The token is past its expires_at."""
     TOKEN_STATE_REVOKED: _TokenState.ValueType  # 4
-    """It will never work again."""
+    """The token will never work again."""
 
 class TokenState(_TokenState, metaclass=_TokenStateEnumTypeWrapper):
     """Whether a token works."""
@@ -45,13 +45,13 @@ class TokenState(_TokenState, metaclass=_TokenStateEnumTypeWrapper):
 TOKEN_STATE_UNSPECIFIED: TokenState.ValueType  # 0
 """Never sent."""
 TOKEN_STATE_ACTIVE: TokenState.ValueType  # 1
-"""It works."""
+"""The token works."""
 TOKEN_STATE_INACTIVE: TokenState.ValueType  # 2
-"""It is switched off, and can be switched on again."""
+"""The token is disabled, and can be enabled again."""
 TOKEN_STATE_EXPIRED: TokenState.ValueType  # 3
-"""It is past its expires_at."""
+"""The token is past its expires_at."""
 TOKEN_STATE_REVOKED: TokenState.ValueType  # 4
-"""It will never work again."""
+"""The token will never work again."""
 Global___TokenState: _TypeAlias = TokenState  # noqa: Y015
 
 class _StageOutcome:
@@ -63,23 +63,27 @@ class _StageOutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StageOut
     STAGE_OUTCOME_UNSPECIFIED: _StageOutcome.ValueType  # 0
     """Never sent."""
     STAGE_OUTCOME_PASSED: _StageOutcome.ValueType  # 1
-    """It said yes."""
+    """The stage allowed the request."""
     STAGE_OUTCOME_DENIED: _StageOutcome.ValueType  # 2
-    """It said no."""
+    """The stage denied the request."""
     STAGE_OUTCOME_SKIPPED: _StageOutcome.ValueType  # 3
-    """It does not apply, or needs what an earlier stage did not find."""
+    """The stage does not apply, or needs a token or broker that an earlier stage did
+    not find.
+    """
 
 class StageOutcome(_StageOutcome, metaclass=_StageOutcomeEnumTypeWrapper):
-    """How one stage came out."""
+    """The outcome of one stage."""
 
 STAGE_OUTCOME_UNSPECIFIED: StageOutcome.ValueType  # 0
 """Never sent."""
 STAGE_OUTCOME_PASSED: StageOutcome.ValueType  # 1
-"""It said yes."""
+"""The stage allowed the request."""
 STAGE_OUTCOME_DENIED: StageOutcome.ValueType  # 2
-"""It said no."""
+"""The stage denied the request."""
 STAGE_OUTCOME_SKIPPED: StageOutcome.ValueType  # 3
-"""It does not apply, or needs what an earlier stage did not find."""
+"""The stage does not apply, or needs a token or broker that an earlier stage did
+not find.
+"""
 Global___StageOutcome: _TypeAlias = StageOutcome  # noqa: Y015
 
 class _ChangeKind:
@@ -128,8 +132,9 @@ Global___ChangeKind: _TypeAlias = ChangeKind  # noqa: Y015
 
 @_typing.final
 class Limit(_message.Message):
-    """What a token may spend on one capability. Absent is unlimited; 0 allows nothing.
-    The daily limits belong to the tenant: its strictest live token sets each.
+    """What a token may spend on one capability. An absent field is unlimited, and 0
+    allows nothing. Daily limits apply to the whole tenant: if its active tokens
+    disagree, the lowest limit applies.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -225,22 +230,22 @@ class Token(_message.Message):
     token_id: _builtins.str
     """Derived from the secret's hash, and safe to log."""
     tenant: _builtins.str
-    """Who spends with it."""
+    """The tenant that owns the token."""
     state: Global___TokenState.ValueType
-    """Whether it works now."""
+    """Whether the token works now."""
     source: _builtins.str
-    """"file" or "issued"."""
+    """"file" for a token from the tokens file, or "issued" for one from IssueToken."""
     @_builtins.property
     def scopes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The capabilities that it may use, exactly."""
+        """The capabilities that the token may use. Names must match exactly."""
 
     @_builtins.property
     def limits(self) -> _containers.MessageMap[_builtins.str, Global___Limit]:
-        """By capability."""
+        """The limits, keyed by capability."""
 
     @_builtins.property
     def expires_at(self) -> _timestamp_pb2.Timestamp:
-        """Absent means never."""
+        """When the token expires. Absent means never."""
 
     @_builtins.property
     def browser_owner(self) -> _check_pb2.BrowserOwner:
@@ -248,11 +253,13 @@ class Token(_message.Message):
 
     @_builtins.property
     def browser_allowed_agents(self) -> _struct_pb2.ListValue:
-        """Names of agents. Absent allows any; empty allows none."""
+        """The browser agents that may use the token. Absent allows any agent, and an
+        empty list allows none.
+        """
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What is legal but probably not meant."""
+        """Settings that are valid but probably mistakes, such as a limit without a scope."""
 
     def __init__(
         self,
@@ -311,18 +318,18 @@ class IssueTokenRequest(_message.Message):
     tenant: _builtins.str
     """Required."""
     actor: _builtins.str
-    """Who did it, for the audit trail."""
+    """Who makes the change, for the audit trail."""
     @_builtins.property
     def scopes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The capabilities that it may use, without wildcards."""
+        """The capabilities that the token may use, without wildcards."""
 
     @_builtins.property
     def limits(self) -> _containers.MessageMap[_builtins.str, Global___Limit]:
-        """By capability."""
+        """The limits, keyed by capability."""
 
     @_builtins.property
     def expires_at(self) -> _timestamp_pb2.Timestamp:
-        """Absent means never."""
+        """When the token expires. Absent means never."""
 
     @_builtins.property
     def browser_owner(self) -> _check_pb2.BrowserOwner:
@@ -330,7 +337,9 @@ class IssueTokenRequest(_message.Message):
 
     @_builtins.property
     def browser_allowed_agents(self) -> _struct_pb2.ListValue:
-        """Names of agents. Absent allows any; empty allows none."""
+        """The browser agents that may use the token. Absent allows any agent, and an
+        empty list allows none.
+        """
 
     def __init__(
         self,
@@ -361,10 +370,10 @@ class IssueTokenResponse(_message.Message):
     token: _builtins.str
     """The secret. It cannot be shown again."""
     token_id: _builtins.str
-    """What every other RPC calls this token."""
+    """The id by which the other admin RPCs refer to this token."""
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What is legal but probably not meant."""
+        """Settings that are valid but probably mistakes, such as a limit without a scope."""
 
     def __init__(
         self,
@@ -383,7 +392,7 @@ Global___IssueTokenResponse: _TypeAlias = IssueTokenResponse  # noqa: Y015
 
 @_typing.final
 class UpdateTokenRequest(_message.Message):
-    """Changes what is given, and keeps the rest."""
+    """Changes the fields that are set, and keeps the rest."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -420,16 +429,20 @@ class UpdateTokenRequest(_message.Message):
     token_id: _builtins.str
     """Required."""
     active: _builtins.bool
-    """Switches the token off or on."""
+    """Enables or disables the token."""
     actor: _builtins.str
-    """Who did it, for the audit trail."""
+    """Who makes the change, for the audit trail."""
     @_builtins.property
     def scopes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Replaces the scopes."""
+        """Replaces the scopes. Protobuf cannot tell an empty list from an absent one, so
+        an empty list changes nothing. To remove every scope, send `clear: ["scopes"]`.
+        """
 
     @_builtins.property
     def limits(self) -> _containers.MessageMap[_builtins.str, Global___Limit]:
-        """Replaces the limit of each capability named. An empty Limit removes one."""
+        """Replaces the limit of each capability named. An empty Limit removes that
+        capability's limit.
+        """
 
     @_builtins.property
     def expires_at(self) -> _timestamp_pb2.Timestamp:
@@ -437,7 +450,7 @@ class UpdateTokenRequest(_message.Message):
 
     @_builtins.property
     def browser_owner(self) -> _check_pb2.BrowserOwner:
-        """Replaces the pinned owner."""
+        """Replaces the token's browser_owner."""
 
     @_builtins.property
     def browser_allowed_agents(self) -> _struct_pb2.ListValue:
@@ -445,8 +458,8 @@ class UpdateTokenRequest(_message.Message):
 
     @_builtins.property
     def clear(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Fields to empty first: any of "scopes", "limits", "expires_at",
-        "browser_owner" and "browser_allowed_agents".
+        """Fields to reset before the other changes are applied: any of "scopes",
+        "limits", "expires_at", "browser_owner" and "browser_allowed_agents".
         """
 
     def __init__(
@@ -503,7 +516,7 @@ class RevokeTokenRequest(_message.Message):
     token_id: _builtins.str
     """Required."""
     actor: _builtins.str
-    """Who did it, for the audit trail."""
+    """Who makes the change, for the audit trail."""
     def __init__(
         self,
         *,
@@ -600,7 +613,7 @@ Global___ListTokensResponse: _TypeAlias = ListTokensResponse  # noqa: Y015
 
 @_typing.final
 class ExplainRequest(_message.Message):
-    """A CheckRequest with a token's id in the place of the token."""
+    """A CheckRequest with the token's id instead of its secret."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -633,7 +646,7 @@ class ExplainRequest(_message.Message):
     gateway: _builtins.str
     """Absent means the token's own tenant."""
     request_id: _builtins.str
-    """Accepted, so that a Check can be pasted, and not used."""
+    """Ignored. It is accepted so that a CheckRequest can be pasted."""
     idempotency_key: _builtins.str
     """As in CheckRequest."""
     units: _builtins.int
@@ -641,7 +654,9 @@ class ExplainRequest(_message.Message):
     cost_usd: _builtins.float
     """As in CheckRequest."""
     dry_run: _builtins.bool
-    """Accepted, so that a Check can be pasted. Explain is always a dry run."""
+    """Ignored, because Explain is always a dry run. It is accepted so that a
+    CheckRequest can be pasted.
+    """
     content: _builtins.str
     """As in CheckRequest."""
     provider: _builtins.str
@@ -709,7 +724,7 @@ Global___ExplainRequest: _TypeAlias = ExplainRequest  # noqa: Y015
 
 @_typing.final
 class ExplainResponse(_message.Message):
-    """The answer that a dry run would get now, and how each stage came out."""
+    """The answer that a dry run would get now, and the outcome of each stage."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -731,7 +746,9 @@ class ExplainResponse(_message.Message):
     """As in CheckResponse."""
     @_builtins.property
     def stages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Stage]:
-        """All eight, in order. Those after the first denial show what to mend next."""
+        """All eight stages, in order. The stages after the first denial show what else
+        needs fixing.
+        """
 
     @_builtins.property
     def budget(self) -> _check_pb2.Budget:
@@ -787,9 +804,9 @@ class Stage(_message.Message):
     "budget".
     """
     outcome: Global___StageOutcome.ValueType
-    """How it came out."""
+    """Whether the stage passed, denied or was skipped."""
     message: _builtins.str
-    """Why, in one line."""
+    """A one-line explanation of the outcome."""
     reason: _check_pb2.Reason.ValueType
     """Set when the stage denies."""
     def __init__(
@@ -816,7 +833,7 @@ class ListChangesRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     after_revision: _builtins.int
-    """Only changes after this revision. A follower sends the last one that it saw."""
+    """Only changes after this revision. To poll, send the last revision seen."""
     page_size: _builtins.int
     """At most 1,000. Zero means 100."""
     page_token: _builtins.str
@@ -846,7 +863,7 @@ class ListChangesResponse(_message.Message):
     """Empty on the last page."""
     @_builtins.property
     def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Change]:
-        """By revision, with no gaps."""
+        """The changes in order of revision, with no gaps."""
 
     def __init__(
         self,
@@ -884,22 +901,22 @@ class Change(_message.Message):
     kind: Global___ChangeKind.ValueType
     """What was done."""
     actor: _builtins.str
-    """Who did it, as the request said."""
+    """The request's actor field. The server does not verify it."""
     caller: _builtins.str
     """The name of the caller key that sent the request, if there was one."""
     broker_id: _builtins.str
     """The broker, for a change of manifest or grant."""
     cluster: _builtins.str
-    """Its cluster. Empty means the shared manifest, or every cluster."""
+    """The broker's cluster. Empty means the shared manifest, or every cluster."""
     capability_hash: _builtins.str
     """The hash of the manifest that was registered or answered."""
     token_id: _builtins.str
     """The token, for a change of token."""
     tenant: _builtins.str
-    """Its tenant."""
+    """The token's tenant."""
     @_builtins.property
     def changed_at(self) -> _timestamp_pb2.Timestamp:
-        """When it was made."""
+        """When the change was made."""
 
     @_builtins.property
     def capabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class AdminServiceStub:
-    """What operators do: manage tenants' tokens, explain decisions and read the audit
+    """Lets operators manage tenants' tokens, explain decisions and read the audit
     trail.
     """
 
@@ -69,26 +69,27 @@ class AdminServiceStub:
 
 
 class AdminServiceServicer:
-    """What operators do: manage tenants' tokens, explain decisions and read the audit
+    """Lets operators manage tenants' tokens, explain decisions and read the audit
     trail.
     """
 
     def IssueToken(self, request, context):
-        """Makes a token. Its secret is returned once, and only its SHA-256 is stored.
+        """Creates a token. Its secret is returned once, and only its SHA-256 is stored.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def UpdateToken(self, request, context):
-        """Changes an issued token. One from the tokens file is changed in that file.
+        """Changes an issued token. To change a token from the tokens file, edit that
+        file.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def RevokeToken(self, request, context):
-        """Ends a token for good, whether it was issued or is in the tokens file.
+        """Revokes a token permanently, whether it was issued or is in the tokens file.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -109,7 +110,8 @@ class AdminServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Explain(self, request, context):
-        """Shows every stage of a Check, without the token's secret. Charges nothing.
+        """Shows the outcome of every stage of a Check. It takes a token's id, not its
+        secret, and charges nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -157,7 +159,7 @@ def add_AdminServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class AdminService:
-    """What operators do: manage tenants' tokens, explain decisions and read the audit
+    """Lets operators manage tenants' tokens, explain decisions and read the audit
     trail.
     """
 

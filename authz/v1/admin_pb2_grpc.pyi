@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AdminServiceStub:
-    """What operators do: manage tenants' tokens, explain decisions and read the audit
+    """Lets operators manage tenants' tokens, explain decisions and read the audit
     trail.
     """
 
@@ -36,40 +36,48 @@ class AdminServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AdminServiceAsyncStub: ...
     IssueToken: _grpc.UnaryUnaryMultiCallable[_admin_pb2.IssueTokenRequest, _admin_pb2.IssueTokenResponse]
-    """Makes a token. Its secret is returned once, and only its SHA-256 is stored."""
+    """Creates a token. Its secret is returned once, and only its SHA-256 is stored."""
     UpdateToken: _grpc.UnaryUnaryMultiCallable[_admin_pb2.UpdateTokenRequest, _admin_pb2.UpdateTokenResponse]
-    """Changes an issued token. One from the tokens file is changed in that file."""
+    """Changes an issued token. To change a token from the tokens file, edit that
+    file.
+    """
     RevokeToken: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RevokeTokenRequest, _admin_pb2.RevokeTokenResponse]
-    """Ends a token for good, whether it was issued or is in the tokens file."""
+    """Revokes a token permanently, whether it was issued or is in the tokens file."""
     ListTokens: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListTokensRequest, _admin_pb2.ListTokensResponse]
     """Lists tokens by id, without their secrets."""
     ListChanges: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListChangesRequest, _admin_pb2.ListChangesResponse]
     """Lists who changed which manifest, grant or token, oldest first."""
     Explain: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ExplainRequest, _admin_pb2.ExplainResponse]
-    """Shows every stage of a Check, without the token's secret. Charges nothing."""
+    """Shows the outcome of every stage of a Check. It takes a token's id, not its
+    secret, and charges nothing.
+    """
 
 @_typing.type_check_only
 class AdminServiceAsyncStub(AdminServiceStub):
-    """What operators do: manage tenants' tokens, explain decisions and read the audit
+    """Lets operators manage tenants' tokens, explain decisions and read the audit
     trail.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     IssueToken: _aio.UnaryUnaryMultiCallable[_admin_pb2.IssueTokenRequest, _admin_pb2.IssueTokenResponse]  # type: ignore[assignment]
-    """Makes a token. Its secret is returned once, and only its SHA-256 is stored."""
+    """Creates a token. Its secret is returned once, and only its SHA-256 is stored."""
     UpdateToken: _aio.UnaryUnaryMultiCallable[_admin_pb2.UpdateTokenRequest, _admin_pb2.UpdateTokenResponse]  # type: ignore[assignment]
-    """Changes an issued token. One from the tokens file is changed in that file."""
+    """Changes an issued token. To change a token from the tokens file, edit that
+    file.
+    """
     RevokeToken: _aio.UnaryUnaryMultiCallable[_admin_pb2.RevokeTokenRequest, _admin_pb2.RevokeTokenResponse]  # type: ignore[assignment]
-    """Ends a token for good, whether it was issued or is in the tokens file."""
+    """Revokes a token permanently, whether it was issued or is in the tokens file."""
     ListTokens: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListTokensRequest, _admin_pb2.ListTokensResponse]  # type: ignore[assignment]
     """Lists tokens by id, without their secrets."""
     ListChanges: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListChangesRequest, _admin_pb2.ListChangesResponse]  # type: ignore[assignment]
     """Lists who changed which manifest, grant or token, oldest first."""
     Explain: _aio.UnaryUnaryMultiCallable[_admin_pb2.ExplainRequest, _admin_pb2.ExplainResponse]  # type: ignore[assignment]
-    """Shows every stage of a Check, without the token's secret. Charges nothing."""
+    """Shows the outcome of every stage of a Check. It takes a token's id, not its
+    secret, and charges nothing.
+    """
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
-    """What operators do: manage tenants' tokens, explain decisions and read the audit
+    """Lets operators manage tenants' tokens, explain decisions and read the audit
     trail.
     """
 
@@ -79,7 +87,7 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.IssueTokenRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.IssueTokenResponse, _abc.Awaitable[_admin_pb2.IssueTokenResponse]]:
-        """Makes a token. Its secret is returned once, and only its SHA-256 is stored."""
+        """Creates a token. Its secret is returned once, and only its SHA-256 is stored."""
 
     @_abc_1.abstractmethod
     def UpdateToken(
@@ -87,7 +95,9 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.UpdateTokenRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.UpdateTokenResponse, _abc.Awaitable[_admin_pb2.UpdateTokenResponse]]:
-        """Changes an issued token. One from the tokens file is changed in that file."""
+        """Changes an issued token. To change a token from the tokens file, edit that
+        file.
+        """
 
     @_abc_1.abstractmethod
     def RevokeToken(
@@ -95,7 +105,7 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.RevokeTokenRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.RevokeTokenResponse, _abc.Awaitable[_admin_pb2.RevokeTokenResponse]]:
-        """Ends a token for good, whether it was issued or is in the tokens file."""
+        """Revokes a token permanently, whether it was issued or is in the tokens file."""
 
     @_abc_1.abstractmethod
     def ListTokens(
@@ -119,6 +129,8 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.ExplainRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.ExplainResponse, _abc.Awaitable[_admin_pb2.ExplainResponse]]:
-        """Shows every stage of a Check, without the token's secret. Charges nothing."""
+        """Shows the outcome of every stage of a Check. It takes a token's id, not its
+        secret, and charges nothing.
+        """
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

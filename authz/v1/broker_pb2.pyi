@@ -29,30 +29,30 @@ class _BrokerStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BrokerSta
     BROKER_STATE_UNSPECIFIED: _BrokerState.ValueType  # 0
     """Never sent."""
     BROKER_STATE_PENDING: _BrokerState.ValueType  # 1
-    """Nothing that needs consent has been answered."""
+    """The user has not answered for any capability that needs consent."""
     BROKER_STATE_PARTIAL: _BrokerState.ValueType  # 2
-    """Some of it is refused or unanswered. What is approved works."""
+    """Some capabilities are refused or unanswered. The approved ones work."""
     BROKER_STATE_ACTIVE: _BrokerState.ValueType  # 3
     """Everything that needs consent is approved."""
     BROKER_STATE_DRIFTED: _BrokerState.ValueType  # 4
-    """The user accepted another capability_hash. No approval counts until they
-    accept this one.
+    """The capability_hash has changed since the user's last approval. No approval
+    counts until the user accepts the new hash.
     """
 
 class BrokerState(_BrokerState, metaclass=_BrokerStateEnumTypeWrapper):
-    """How far consent has come for one broker in one cluster."""
+    """The state of consent for one broker in one cluster."""
 
 BROKER_STATE_UNSPECIFIED: BrokerState.ValueType  # 0
 """Never sent."""
 BROKER_STATE_PENDING: BrokerState.ValueType  # 1
-"""Nothing that needs consent has been answered."""
+"""The user has not answered for any capability that needs consent."""
 BROKER_STATE_PARTIAL: BrokerState.ValueType  # 2
-"""Some of it is refused or unanswered. What is approved works."""
+"""Some capabilities are refused or unanswered. The approved ones work."""
 BROKER_STATE_ACTIVE: BrokerState.ValueType  # 3
 """Everything that needs consent is approved."""
 BROKER_STATE_DRIFTED: BrokerState.ValueType  # 4
-"""The user accepted another capability_hash. No approval counts until they
-accept this one.
+"""The capability_hash has changed since the user's last approval. No approval
+counts until the user accepts the new hash.
 """
 Global___BrokerState: _TypeAlias = BrokerState  # noqa: Y015
 
@@ -76,26 +76,30 @@ class Broker(_message.Message):
     cluster: _builtins.str
     """The cluster whose grants are shown."""
     state: Global___BrokerState.ValueType
-    """How far consent has come."""
+    """The state of the user's consent."""
     capability_hash: _builtins.str
-    """Identifies what the manifest asks for. Send it back with an approval."""
+    """A hash of the capabilities that need consent. Send it back with an approval."""
     @_builtins.property
     def capabilities(self) -> _containers.RepeatedCompositeFieldContainer[Global___BrokerCapability]:
-        """The install prompt: what is requested, covered, default or refused, riskiest
-        first.
+        """The capabilities to show in the install prompt, riskiest first: those that are
+        requested, covered by a requested one, held by default or refused.
         """
 
     @_builtins.property
     def added(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Asked for now, and not in the set that the user last accepted."""
+        """Capabilities that need consent now, and were not in the set that the user last
+        accepted.
+        """
 
     @_builtins.property
     def removed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """In the set that the user last accepted, and no longer asked for."""
+        """Capabilities that were in the set that the user last accepted, and are no
+        longer asked for.
+        """
 
     @_builtins.property
     def roles(self) -> _containers.RepeatedCompositeFieldContainer[Global___Role]:
-        """The manifest's role_defs laid over the default ladder."""
+        """The default roles, with the manifest's role_defs added or replacing them."""
 
     @_builtins.property
     def manifest(self) -> _struct_pb2.Struct:
@@ -135,15 +139,15 @@ class Capability(_message.Message):
     DEFAULT_FIELD_NUMBER: _builtins.int
     COVERS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """What manifests and checks call it."""
+    """The name used in manifests and Checks."""
     description: _builtins.str
-    """What it lets a broker do, for the install prompt."""
+    """What the capability lets a broker do, for the install prompt."""
     category: _builtins.str
     """"sandbox", "ui", "api", "business", "metered", or one from the configuration."""
     risk_level: _builtins.str
     """"low", "medium" or "high"."""
     default: _builtins.bool
-    """Held without being requested or approved."""
+    """True if brokers hold the capability without a request or an approval."""
     @_builtins.property
     def covers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Finer capabilities that an approval of this one includes."""
@@ -168,7 +172,7 @@ Global___Capability: _TypeAlias = Capability  # noqa: Y015
 
 @_typing.final
 class BrokerCapability(_message.Message):
-    """A capability, and where one broker stands with it."""
+    """A capability, and whether one broker has requested it and been granted it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -182,21 +186,21 @@ class BrokerCapability(_message.Message):
     APPROVED_FIELD_NUMBER: _builtins.int
     GRANTED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """What manifests and checks call it."""
+    """The name used in manifests and Checks."""
     description: _builtins.str
-    """What it lets the broker do, for the install prompt."""
+    """What the capability lets the broker do, for the install prompt."""
     category: _builtins.str
     """As in Capability."""
     risk_level: _builtins.str
     """"low", "medium" or "high"."""
     default: _builtins.bool
-    """Held without being requested or approved."""
+    """True if brokers hold the capability without a request or an approval."""
     requested: _builtins.bool
-    """The manifest names it."""
+    """True if the manifest requests the capability."""
     approved: _builtins.bool
     """The user's answer. Absent when there is none."""
     granted: _builtins.bool
-    """Whether the broker may use it now."""
+    """Whether the broker may use the capability now."""
     @_builtins.property
     def covers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Finer capabilities that an approval of this one gives this broker."""
@@ -266,12 +270,16 @@ class RegisterRequest(_message.Message):
     broker_id: _builtins.str
     """Required."""
     cluster: _builtins.str
-    """Empty serves every cluster that has no manifest of its own."""
+    """The cluster to install in. Empty registers the shared manifest, which applies
+    to every cluster that has no manifest of its own.
+    """
     actor: _builtins.str
-    """Who did it, for the audit trail."""
+    """Who makes the change, for the audit trail."""
     @_builtins.property
     def manifest(self) -> _struct_pb2.Struct:
-        """Required. As its author wrote it, at most 256 KiB as JSON and 32 deep."""
+        """Required. The manifest as its author wrote it: at most 256 KiB of JSON, nested
+        at most 32 levels deep.
+        """
 
     def __init__(
         self,
@@ -326,10 +334,12 @@ class ConsentRequest(_message.Message):
     cluster: _builtins.str
     """Empty means "default"."""
     approved: _builtins.bool
-    """Required. Any approval, even of an empty list, accepts the current hash."""
+    """Required. True approves and false refuses. Any approval, even of an empty list,
+    accepts the current hash.
+    """
     capability_hash: _builtins.str
-    """The hash that the user was shown. If it is no longer current, an approval is
-    FAILED_PRECONDITION. A refusal takes effect under any hash.
+    """The hash that the user was shown. If it is no longer current, an approval fails
+    with FAILED_PRECONDITION. A refusal takes effect under any hash.
     """
     actor: _builtins.str
     """Who answered, for the audit trail."""
@@ -393,7 +403,7 @@ class UnregisterRequest(_message.Message):
     manifest and its approvals, and falls back to the shared manifest, if any.
     """
     actor: _builtins.str
-    """Who did it, for the audit trail."""
+    """Who makes the change, for the audit trail."""
     def __init__(
         self,
         *,
@@ -553,7 +563,7 @@ class ListCapabilitiesResponse(_message.Message):
     CAPABILITIES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def capabilities(self) -> _containers.RepeatedCompositeFieldContainer[Global___Capability]:
-        """In the catalog's order, or the request's."""
+        """In the order of the request's names, or in catalog order if it gave none."""
 
     def __init__(
         self,

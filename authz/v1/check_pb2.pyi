@@ -29,7 +29,7 @@ class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueTy
     REASON_UNSPECIFIED: _Reason.ValueType  # 0
     """Never sent. Treat it, and any value that you do not know, as a denial."""
     REASON_ALLOWED: _Reason.ValueType  # 1
-    """Every stage that applies said yes."""
+    """Every stage that applies passed."""
     REASON_TOKEN_MISSING: _Reason.ValueType  # 10
     """The request needs a token and has none."""
     REASON_TOKEN_UNKNOWN: _Reason.ValueType  # 11
@@ -43,17 +43,17 @@ class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueTy
     REASON_SCOPE_MISSING: _Reason.ValueType  # 15
     """The capability is not among the token's scopes."""
     REASON_BROKER_UNKNOWN: _Reason.ValueType  # 20
-    """No manifest serves this broker in this cluster."""
+    """No manifest is registered for this broker in this cluster."""
     REASON_NOT_REQUESTED: _Reason.ValueType  # 21
-    """The manifest does not request the capability, or gives it up."""
+    """The manifest does not request the capability, or sets its permission to false."""
     REASON_CONSENT_REQUIRED: _Reason.ValueType  # 22
     """The user has not answered yet."""
     REASON_CONSENT_REFUSED: _Reason.ValueType  # 23
-    """The user said no."""
+    """The user refused the capability."""
     REASON_CAPABILITY_DRIFTED: _Reason.ValueType  # 24
     """An upgrade changed what the broker asks for, and the user must consent again."""
     REASON_ROLE_UNKNOWN: _Reason.ValueType  # 30
-    """Neither the manifest nor the default ladder has this role."""
+    """The role is neither in the manifest nor a default role."""
     REASON_ROLE_LACKS_CAPABILITY: _Reason.ValueType  # 31
     """None of the role's patterns matches the capability."""
     REASON_BROWSER_AGENT_NOT_ALLOWED: _Reason.ValueType  # 40
@@ -65,7 +65,9 @@ class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueTy
     REASON_TARGET_MISSING: _Reason.ValueType  # 51
     """The service needs a target URL."""
     REASON_HOST_NOT_ALLOWED: _Reason.ValueType  # 52
-    """The URL is unusable, or the service does not list its host and port."""
+    """The URL is not a valid http or https URL without credentials, or the service
+    does not list its host and port.
+    """
     REASON_ORIGIN_NOT_ALLOWED: _Reason.ValueType  # 53
     """The service does not list the request's origin."""
     REASON_REQUEST_TOO_LARGE: _Reason.ValueType  # 54
@@ -81,14 +83,14 @@ class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueTy
     REASON_COST_BUDGET_EXHAUSTED: _Reason.ValueType  # 82
     """Today's cost_usd_day is used up, or the estimate does not fit."""
     REASON_ALREADY_SETTLED: _Reason.ValueType  # 83
-    """The idempotency key belongs to a call that has been reported."""
+    """The idempotency key belongs to a call whose Usage has already been reported."""
     REASON_ROUTE_UNMAPPED: _Reason.ValueType  # 90
     """From a proxy or the middleware: the route names no capability, or its
     settings are malformed.
     """
     REASON_BODY_UNREADABLE: _Reason.ValueType  # 91
-    """From a proxy or the middleware: the body is cut, compressed or not text, so
-    the payment guard cannot read it.
+    """From a proxy or the middleware: the body is truncated, compressed or not text,
+    so the payment guard cannot read it.
     """
     REASON_POLICY_UNSUPPORTED: _Reason.ValueType  # 92
     """A newer authz stored a setting for this tenant or broker that this server
@@ -96,12 +98,14 @@ class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueTy
     """
 
 class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper):
-    """Why a request was allowed or denied. The tens follow the order of the stages."""
+    """Why a request was allowed or denied. The numbers are grouped in tens by stage, in
+    the order that the stages run.
+    """
 
 REASON_UNSPECIFIED: Reason.ValueType  # 0
 """Never sent. Treat it, and any value that you do not know, as a denial."""
 REASON_ALLOWED: Reason.ValueType  # 1
-"""Every stage that applies said yes."""
+"""Every stage that applies passed."""
 REASON_TOKEN_MISSING: Reason.ValueType  # 10
 """The request needs a token and has none."""
 REASON_TOKEN_UNKNOWN: Reason.ValueType  # 11
@@ -115,17 +119,17 @@ REASON_GATEWAY_MISMATCH: Reason.ValueType  # 14
 REASON_SCOPE_MISSING: Reason.ValueType  # 15
 """The capability is not among the token's scopes."""
 REASON_BROKER_UNKNOWN: Reason.ValueType  # 20
-"""No manifest serves this broker in this cluster."""
+"""No manifest is registered for this broker in this cluster."""
 REASON_NOT_REQUESTED: Reason.ValueType  # 21
-"""The manifest does not request the capability, or gives it up."""
+"""The manifest does not request the capability, or sets its permission to false."""
 REASON_CONSENT_REQUIRED: Reason.ValueType  # 22
 """The user has not answered yet."""
 REASON_CONSENT_REFUSED: Reason.ValueType  # 23
-"""The user said no."""
+"""The user refused the capability."""
 REASON_CAPABILITY_DRIFTED: Reason.ValueType  # 24
 """An upgrade changed what the broker asks for, and the user must consent again."""
 REASON_ROLE_UNKNOWN: Reason.ValueType  # 30
-"""Neither the manifest nor the default ladder has this role."""
+"""The role is neither in the manifest nor a default role."""
 REASON_ROLE_LACKS_CAPABILITY: Reason.ValueType  # 31
 """None of the role's patterns matches the capability."""
 REASON_BROWSER_AGENT_NOT_ALLOWED: Reason.ValueType  # 40
@@ -137,7 +141,9 @@ REASON_SERVICE_UNKNOWN: Reason.ValueType  # 50
 REASON_TARGET_MISSING: Reason.ValueType  # 51
 """The service needs a target URL."""
 REASON_HOST_NOT_ALLOWED: Reason.ValueType  # 52
-"""The URL is unusable, or the service does not list its host and port."""
+"""The URL is not a valid http or https URL without credentials, or the service
+does not list its host and port.
+"""
 REASON_ORIGIN_NOT_ALLOWED: Reason.ValueType  # 53
 """The service does not list the request's origin."""
 REASON_REQUEST_TOO_LARGE: Reason.ValueType  # 54
@@ -153,14 +159,14 @@ REASON_UNIT_BUDGET_EXHAUSTED: Reason.ValueType  # 81
 REASON_COST_BUDGET_EXHAUSTED: Reason.ValueType  # 82
 """Today's cost_usd_day is used up, or the estimate does not fit."""
 REASON_ALREADY_SETTLED: Reason.ValueType  # 83
-"""The idempotency key belongs to a call that has been reported."""
+"""The idempotency key belongs to a call whose Usage has already been reported."""
 REASON_ROUTE_UNMAPPED: Reason.ValueType  # 90
 """From a proxy or the middleware: the route names no capability, or its
 settings are malformed.
 """
 REASON_BODY_UNREADABLE: Reason.ValueType  # 91
-"""From a proxy or the middleware: the body is cut, compressed or not text, so
-the payment guard cannot read it.
+"""From a proxy or the middleware: the body is truncated, compressed or not text,
+so the payment guard cannot read it.
 """
 REASON_POLICY_UNSUPPORTED: Reason.ValueType  # 92
 """A newer authz stored a setting for this tenant or broker that this server
@@ -170,7 +176,9 @@ Global___Reason: _TypeAlias = Reason  # noqa: Y015
 
 @_typing.final
 class CheckRequest(_message.Message):
-    """Names a capability and a broker, a token or both. Everything named is checked."""
+    """A request names a capability, plus a broker, a token or both. The server checks
+    everything that the request names.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -195,24 +203,25 @@ class CheckRequest(_message.Message):
     metered and needs a token.
     """
     broker_id: _builtins.str
-    """The broker that acts. Present but empty is malformed."""
+    """The broker that makes the request. An empty string is INVALID_ARGUMENT."""
     role: _builtins.str
-    """The role that acts inside the broker. Needs broker_id. Present but empty is
-    malformed.
+    """The role that acts inside the broker. It needs broker_id. An empty string is
+    INVALID_ARGUMENT.
     """
     cluster: _builtins.str
-    """Whose grants apply. Empty means "default"."""
+    """The cluster whose manifest and consent apply. Empty means "default"."""
     token: _builtins.str
     """The tenant's secret. For a metered capability it may come in the metadata
     "authorization: Bearer" instead.
     """
     gateway: _builtins.str
-    """The tenant that the request claims to be; it must be the token's. For a
-    metered capability it may come in the metadata "x-blackrack-gateway" instead.
+    """The tenant that the request claims to come from, which must own the token. For
+    a metered capability it may come in the metadata "x-blackrack-gateway" instead.
     """
     request_id: _builtins.str
-    """Correlates logs and usage events, and never deduplicates. Taken from the
-    metadata "x-blackrack-request-id", or generated, when empty.
+    """Correlates logs and usage events. It is not used to deduplicate. If it is
+    empty, the server takes it from the metadata "x-blackrack-request-id" or
+    generates it.
     """
     idempotency_key: _builtins.str
     """Makes a retry safe: the tenant is charged once for each key. Reusing a key
@@ -225,18 +234,20 @@ class CheckRequest(_message.Message):
     dry_run: _builtins.bool
     """Gives the answer that a real call would get, and changes nothing."""
     content: _builtins.str
-    """The request's text, at most 1 MiB, for the payment guard. Only its SHA-256
-    is kept, and only when the call is admitted.
+    """The request's text, at most 1 MiB, for the payment guard. Only its SHA-256 is
+    stored, and only when the call is admitted.
     """
     provider: _builtins.str
-    """The only provider that the caller can use. Empty means any on the ladder."""
+    """The only provider that the caller can use. Empty means any provider in the
+    capability's configured ladder.
+    """
     path: _builtins.str
     """The path and query of the request being guarded, at most 64 KiB, for the
     payment guard. It is never stored.
     """
     @_builtins.property
     def browser(self) -> Global___Browser:
-        """Read for "browser:" capabilities alone."""
+        """Used only for "browser:" capabilities."""
 
     @_builtins.property
     def target(self) -> Global___Target:
@@ -305,15 +316,15 @@ class Browser(_message.Message):
     agent: _builtins.str
     """The agent that drives the browser."""
     user: _builtins.str
-    """The user for whom it does so."""
+    """The user for whom the agent acts."""
     max_session_cost_usd: _builtins.float
     """The most that the session should cost. Clamped to the token's cap."""
     raw_timeout_minutes: _builtins.int
     """How long a raw session should live. Clamped to the token's cap."""
     @_builtins.property
     def resource_owner(self) -> Global___BrowserOwner:
-        """Set when the request is about an existing resource: who owns it. Such a
-        request is free, and allowed to the owner alone.
+        """The owner of the existing resource that the request is about, if any. Such a
+        request is free, and only that owner is allowed.
         """
 
     def __init__(
@@ -431,17 +442,21 @@ class CheckResponse(_message.Message):
     allowed: _builtins.bool
     """Go ahead only if this is true."""
     reason: Global___Reason.ValueType
-    """What decided."""
+    """Why the request was allowed or denied."""
     message: _builtins.str
-    """One line for people: what decided and, for a denial, what would mend it."""
+    """A human-readable line that gives the cause and, for a denial, the fix."""
     request_id: _builtins.str
-    """Echoed or generated."""
+    """The request's id, or a generated id if it had none."""
     tenant: _builtins.str
-    """Present once the token and the gateway are known to belong together."""
+    """The token's tenant. Present only if the token is active and matches the
+    gateway.
+    """
     reservation_id: _builtins.str
-    """Present when the call was charged. Report it with Usage."""
+    """Present when the call was charged. Pass it to Usage."""
     replayed: _builtins.bool
-    """The idempotency key was seen before, and this is that call's reservation."""
+    """True if the idempotency key was seen before. The reservation is then the
+    earlier call's, and nothing more was charged.
+    """
     @_builtins.property
     def budget(self) -> Global___Budget:
         """What is left after this call. Present when the budget was consulted."""
@@ -548,9 +563,9 @@ class Obligations(_message.Message):
     max_raw_timeout_minutes: _builtins.int
     """End a raw browser session after this long."""
     url: _builtins.str
-    """Fetch this URL, which was judged, rather than the one that was asked for."""
+    """The normalised URL that was checked. Fetch this URL instead of the original."""
     max_response_bytes: _builtins.int
-    """Stop reading the response here."""
+    """Stop reading the response after this many bytes."""
     @_builtins.property
     def browser_owner(self) -> Global___BrowserOwner:
         """Record this as the owner of what the call creates."""

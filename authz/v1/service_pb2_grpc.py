@@ -28,12 +28,12 @@ if _version_not_supported:
 
 
 class AuthzServiceStub:
-    """Decides whether a broker, a role or a tenant may use a capability, and keeps
-    the budgets.
+    """Decides whether a broker, a role or a tenant may use a capability, and tracks
+    budgets.
 
     A denial is a normal response. An error status means that nothing was decided,
-    and must be treated as a denial too. An error that a field caused carries a
-    google.rpc.BadRequest naming it.
+    and must be treated as a denial too. An error caused by a request field carries a
+    google.rpc.BadRequest that names the field.
 
     Names and ids are at most 256 bytes and hold no control characters. Counts are
     0 to 10^15, and dollar amounts 0 to 10^6.
@@ -108,35 +108,36 @@ class AuthzServiceStub:
 
 
 class AuthzServiceServicer:
-    """Decides whether a broker, a role or a tenant may use a capability, and keeps
-    the budgets.
+    """Decides whether a broker, a role or a tenant may use a capability, and tracks
+    budgets.
 
     A denial is a normal response. An error status means that nothing was decided,
-    and must be treated as a denial too. An error that a field caused carries a
-    google.rpc.BadRequest naming it.
+    and must be treated as a denial too. An error caused by a request field carries a
+    google.rpc.BadRequest that names the field.
 
     Names and ids are at most 256 bytes and hold no control characters. Counts are
     0 to 10^15, and dollar amounts 0 to 10^6.
     """
 
     def Check(self, request, context):
-        """Decides one request. With a token, an allow has been charged and synced to
-        disk before it is returned.
+        """Decides one request. If a request with a token is allowed, its charge is synced
+        to disk before the response is sent.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def BatchCheck(self, request, context):
-        """Decides up to 1,000 requests, in order and each on its own. If one is
-        malformed, none is charged.
+        """Decides up to 1,000 requests, in order, and allows or denies each separately.
+        If any request is malformed, the whole call fails and nothing is charged.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Usage(self, request, context):
-        """Replaces a reservation's estimate with what the call really spent, once.
+        """Replaces a reservation's estimate with what the call really spent. Only the
+        first report for a reservation counts.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -157,7 +158,7 @@ class AuthzServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Unregister(self, request, context):
-        """Removes a broker's manifest and approvals. Refusals stay.
+        """Removes a broker's manifest and approvals. The user's refusals are kept.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -277,12 +278,12 @@ def add_AuthzServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class AuthzService:
-    """Decides whether a broker, a role or a tenant may use a capability, and keeps
-    the budgets.
+    """Decides whether a broker, a role or a tenant may use a capability, and tracks
+    budgets.
 
     A denial is a normal response. An error status means that nothing was decided,
-    and must be treated as a denial too. An error that a field caused carries a
-    google.rpc.BadRequest naming it.
+    and must be treated as a denial too. An error caused by a request field carries a
+    google.rpc.BadRequest that names the field.
 
     Names and ids are at most 256 bytes and hold no control characters. Counts are
     0 to 10^15, and dollar amounts 0 to 10^6.

@@ -29,12 +29,12 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AuthzServiceStub:
-    """Decides whether a broker, a role or a tenant may use a capability, and keeps
-    the budgets.
+    """Decides whether a broker, a role or a tenant may use a capability, and tracks
+    budgets.
 
     A denial is a normal response. An error status means that nothing was decided,
-    and must be treated as a denial too. An error that a field caused carries a
-    google.rpc.BadRequest naming it.
+    and must be treated as a denial too. An error caused by a request field carries a
+    google.rpc.BadRequest that names the field.
 
     Names and ids are at most 256 bytes and hold no control characters. Counts are
     0 to 10^15, and dollar amounts 0 to 10^6.
@@ -45,21 +45,23 @@ class AuthzServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AuthzServiceAsyncStub: ...
     Check: _grpc.UnaryUnaryMultiCallable[_check_pb2.CheckRequest, _check_pb2.CheckResponse]
-    """Decides one request. With a token, an allow has been charged and synced to
-    disk before it is returned.
+    """Decides one request. If a request with a token is allowed, its charge is synced
+    to disk before the response is sent.
     """
     BatchCheck: _grpc.UnaryUnaryMultiCallable[_check_pb2.BatchCheckRequest, _check_pb2.BatchCheckResponse]
-    """Decides up to 1,000 requests, in order and each on its own. If one is
-    malformed, none is charged.
+    """Decides up to 1,000 requests, in order, and allows or denies each separately.
+    If any request is malformed, the whole call fails and nothing is charged.
     """
     Usage: _grpc.UnaryUnaryMultiCallable[_usage_pb2.UsageRequest, _usage_pb2.UsageResponse]
-    """Replaces a reservation's estimate with what the call really spent, once."""
+    """Replaces a reservation's estimate with what the call really spent. Only the
+    first report for a reservation counts.
+    """
     Register: _grpc.UnaryUnaryMultiCallable[_broker_pb2.RegisterRequest, _broker_pb2.RegisterResponse]
     """Installs or upgrades a broker."""
     Consent: _grpc.UnaryUnaryMultiCallable[_broker_pb2.ConsentRequest, _broker_pb2.ConsentResponse]
     """Records the user's answer to the install prompt."""
     Unregister: _grpc.UnaryUnaryMultiCallable[_broker_pb2.UnregisterRequest, _broker_pb2.UnregisterResponse]
-    """Removes a broker's manifest and approvals. Refusals stay."""
+    """Removes a broker's manifest and approvals. The user's refusals are kept."""
     GetBroker: _grpc.UnaryUnaryMultiCallable[_broker_pb2.GetBrokerRequest, _broker_pb2.GetBrokerResponse]
     """Shows one broker as a cluster sees it."""
     ListBrokers: _grpc.UnaryUnaryMultiCallable[_broker_pb2.ListBrokersRequest, _broker_pb2.ListBrokersResponse]
@@ -75,12 +77,12 @@ class AuthzServiceStub:
 
 @_typing.type_check_only
 class AuthzServiceAsyncStub(AuthzServiceStub):
-    """Decides whether a broker, a role or a tenant may use a capability, and keeps
-    the budgets.
+    """Decides whether a broker, a role or a tenant may use a capability, and tracks
+    budgets.
 
     A denial is a normal response. An error status means that nothing was decided,
-    and must be treated as a denial too. An error that a field caused carries a
-    google.rpc.BadRequest naming it.
+    and must be treated as a denial too. An error caused by a request field carries a
+    google.rpc.BadRequest that names the field.
 
     Names and ids are at most 256 bytes and hold no control characters. Counts are
     0 to 10^15, and dollar amounts 0 to 10^6.
@@ -88,21 +90,23 @@ class AuthzServiceAsyncStub(AuthzServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Check: _aio.UnaryUnaryMultiCallable[_check_pb2.CheckRequest, _check_pb2.CheckResponse]  # type: ignore[assignment]
-    """Decides one request. With a token, an allow has been charged and synced to
-    disk before it is returned.
+    """Decides one request. If a request with a token is allowed, its charge is synced
+    to disk before the response is sent.
     """
     BatchCheck: _aio.UnaryUnaryMultiCallable[_check_pb2.BatchCheckRequest, _check_pb2.BatchCheckResponse]  # type: ignore[assignment]
-    """Decides up to 1,000 requests, in order and each on its own. If one is
-    malformed, none is charged.
+    """Decides up to 1,000 requests, in order, and allows or denies each separately.
+    If any request is malformed, the whole call fails and nothing is charged.
     """
     Usage: _aio.UnaryUnaryMultiCallable[_usage_pb2.UsageRequest, _usage_pb2.UsageResponse]  # type: ignore[assignment]
-    """Replaces a reservation's estimate with what the call really spent, once."""
+    """Replaces a reservation's estimate with what the call really spent. Only the
+    first report for a reservation counts.
+    """
     Register: _aio.UnaryUnaryMultiCallable[_broker_pb2.RegisterRequest, _broker_pb2.RegisterResponse]  # type: ignore[assignment]
     """Installs or upgrades a broker."""
     Consent: _aio.UnaryUnaryMultiCallable[_broker_pb2.ConsentRequest, _broker_pb2.ConsentResponse]  # type: ignore[assignment]
     """Records the user's answer to the install prompt."""
     Unregister: _aio.UnaryUnaryMultiCallable[_broker_pb2.UnregisterRequest, _broker_pb2.UnregisterResponse]  # type: ignore[assignment]
-    """Removes a broker's manifest and approvals. Refusals stay."""
+    """Removes a broker's manifest and approvals. The user's refusals are kept."""
     GetBroker: _aio.UnaryUnaryMultiCallable[_broker_pb2.GetBrokerRequest, _broker_pb2.GetBrokerResponse]  # type: ignore[assignment]
     """Shows one broker as a cluster sees it."""
     ListBrokers: _aio.UnaryUnaryMultiCallable[_broker_pb2.ListBrokersRequest, _broker_pb2.ListBrokersResponse]  # type: ignore[assignment]
@@ -117,12 +121,12 @@ class AuthzServiceAsyncStub(AuthzServiceStub):
     """Lists admitted calls, oldest first."""
 
 class AuthzServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Decides whether a broker, a role or a tenant may use a capability, and keeps
-    the budgets.
+    """Decides whether a broker, a role or a tenant may use a capability, and tracks
+    budgets.
 
     A denial is a normal response. An error status means that nothing was decided,
-    and must be treated as a denial too. An error that a field caused carries a
-    google.rpc.BadRequest naming it.
+    and must be treated as a denial too. An error caused by a request field carries a
+    google.rpc.BadRequest that names the field.
 
     Names and ids are at most 256 bytes and hold no control characters. Counts are
     0 to 10^15, and dollar amounts 0 to 10^6.
@@ -134,8 +138,8 @@ class AuthzServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _check_pb2.CheckRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_check_pb2.CheckResponse, _abc.Awaitable[_check_pb2.CheckResponse]]:
-        """Decides one request. With a token, an allow has been charged and synced to
-        disk before it is returned.
+        """Decides one request. If a request with a token is allowed, its charge is synced
+        to disk before the response is sent.
         """
 
     @_abc_1.abstractmethod
@@ -144,8 +148,8 @@ class AuthzServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _check_pb2.BatchCheckRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_check_pb2.BatchCheckResponse, _abc.Awaitable[_check_pb2.BatchCheckResponse]]:
-        """Decides up to 1,000 requests, in order and each on its own. If one is
-        malformed, none is charged.
+        """Decides up to 1,000 requests, in order, and allows or denies each separately.
+        If any request is malformed, the whole call fails and nothing is charged.
         """
 
     @_abc_1.abstractmethod
@@ -154,7 +158,9 @@ class AuthzServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _usage_pb2.UsageRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_usage_pb2.UsageResponse, _abc.Awaitable[_usage_pb2.UsageResponse]]:
-        """Replaces a reservation's estimate with what the call really spent, once."""
+        """Replaces a reservation's estimate with what the call really spent. Only the
+        first report for a reservation counts.
+        """
 
     @_abc_1.abstractmethod
     def Register(
@@ -178,7 +184,7 @@ class AuthzServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _broker_pb2.UnregisterRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_broker_pb2.UnregisterResponse, _abc.Awaitable[_broker_pb2.UnregisterResponse]]:
-        """Removes a broker's manifest and approvals. Refusals stay."""
+        """Removes a broker's manifest and approvals. The user's refusals are kept."""
 
     @_abc_1.abstractmethod
     def GetBroker(

@@ -28,11 +28,11 @@ class _UsageStatus:
 class _UsageStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_UsageStatus.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     USAGE_STATUS_UNSPECIFIED: _UsageStatus.ValueType  # 0
-    """Not known. It settles the call and moves no circuit."""
+    """The outcome is unknown. The call is settled, and no circuit breaker changes."""
     USAGE_STATUS_OK: _UsageStatus.ValueType  # 1
     """The provider served the call."""
     USAGE_STATUS_UPSTREAM_ERROR: _UsageStatus.ValueType  # 2
-    """The provider failed. Enough of these in a row open its circuit."""
+    """The provider failed. Enough consecutive failures open its circuit breaker."""
     USAGE_STATUS_CLIENT_ERROR: _UsageStatus.ValueType  # 3
     """The provider answered, and the request was at fault."""
     USAGE_STATUS_NOT_SENT: _UsageStatus.ValueType  # 4
@@ -42,11 +42,11 @@ class UsageStatus(_UsageStatus, metaclass=_UsageStatusEnumTypeWrapper):
     """How a call to a provider ended."""
 
 USAGE_STATUS_UNSPECIFIED: UsageStatus.ValueType  # 0
-"""Not known. It settles the call and moves no circuit."""
+"""The outcome is unknown. The call is settled, and no circuit breaker changes."""
 USAGE_STATUS_OK: UsageStatus.ValueType  # 1
 """The provider served the call."""
 USAGE_STATUS_UPSTREAM_ERROR: UsageStatus.ValueType  # 2
-"""The provider failed. Enough of these in a row open its circuit."""
+"""The provider failed. Enough consecutive failures open its circuit breaker."""
 USAGE_STATUS_CLIENT_ERROR: UsageStatus.ValueType  # 3
 """The provider answered, and the request was at fault."""
 USAGE_STATUS_NOT_SENT: UsageStatus.ValueType  # 4
@@ -68,17 +68,23 @@ class UsageRequest(_message.Message):
     reservation_id: _builtins.str
     """Required. From the CheckResponse."""
     provider: _builtins.str
-    """Who served the call. Empty means the first provider that was offered."""
+    """The provider that served the call. Empty means the first provider that was
+    offered.
+    """
     status: Global___UsageStatus.ValueType
     """How the call ended."""
     units: _builtins.int
-    """Absent keeps the estimate."""
+    """The units really used. Absent keeps the estimate."""
     cost_usd: _builtins.float
-    """Absent means the provider's price, or else the estimate."""
+    """The real cost. Absent means the provider's price or, if it has none, the
+    estimate.
+    """
     latency_ms: _builtins.float
     """How long the call took."""
     content_hash: _builtins.str
-    """A digest of the content, as 32 to 128 hex digits. Empty keeps the Check's."""
+    """A digest of the content, as 32 to 128 hex digits. Empty keeps the digest that
+    Check recorded.
+    """
     @_builtins.property
     def earlier_attempts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]:
         """Providers tried before this one, in order, at most 32. Their units and cost
@@ -118,7 +124,7 @@ Global___UsageRequest: _TypeAlias = UsageRequest  # noqa: Y015
 
 @_typing.final
 class Attempt(_message.Message):
-    """One try at one provider."""
+    """One attempt to call one provider."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -130,13 +136,13 @@ class Attempt(_message.Message):
     provider: _builtins.str
     """Required."""
     status: Global___UsageStatus.ValueType
-    """How the try ended."""
+    """How the attempt ended."""
     units: _builtins.int
-    """Absent means none."""
+    """The units used. Absent means 0."""
     cost_usd: _builtins.float
-    """Absent means the provider's price."""
+    """The cost. Absent means the provider's price."""
     latency_ms: _builtins.float
-    """How long the try took."""
+    """How long the attempt took."""
     def __init__(
         self,
         *,
@@ -172,7 +178,7 @@ class UsageResponse(_message.Message):
     DUPLICATE_FIELD_NUMBER: _builtins.int
     BUDGET_FIELD_NUMBER: _builtins.int
     duplicate: _builtins.bool
-    """The reservation had been reported before, and nothing changed."""
+    """True if the reservation was already reported, so this report changed nothing."""
     @_builtins.property
     def budget(self) -> _check_pb2.Budget:
         """What the tenant has left today."""
@@ -229,7 +235,9 @@ class LimitsStatusResponse(_message.Message):
     """Empty on the last page."""
     @_builtins.property
     def limits(self) -> _containers.RepeatedCompositeFieldContainer[Global___LimitStatus]:
-        """By tenant and capability: every live scope, and anything else spent today."""
+        """One row for each scope of an active token, and for any other capability charged
+        today, sorted by tenant and capability.
+        """
 
     def __init__(
         self,
@@ -264,9 +272,9 @@ class LimitStatus(_message.Message):
     COST_USD_REMAINING_FIELD_NUMBER: _builtins.int
     RESETS_AT_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
-    """Who spends."""
+    """The tenant that the budget belongs to."""
     capability: _builtins.str
-    """On what."""
+    """The capability that the budget is for."""
     requests_used: _builtins.int
     """Calls charged today."""
     units_used: _builtins.int
@@ -363,16 +371,17 @@ class UsageSummaryRequest(_message.Message):
     start_day: _builtins.str
     """The first day, as YYYY-MM-DD in UTC. Empty means end_day."""
     end_day: _builtins.str
-    """The last day, included. Empty means today."""
+    """The last day, inclusive. Empty means today."""
     page_size: _builtins.int
     """At most 1,000. Zero means 100."""
     page_token: _builtins.str
     """The previous page's next_page_token."""
     @_builtins.property
     def group_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Any of "tenant", "capability", "provider", "broker" and "day". Empty means
-        the first three. Rows are ordered the same way, except that tenant, or else
-        broker, goes to the front unless day is there.
+        """Any of "tenant", "capability", "provider", "broker" and "day". Empty means the
+        first three. Rows are sorted by these fields in the order given, with one
+        exception: unless "day" comes first, "tenant" moves to the front, or "broker"
+        does if there is no "tenant".
         """
 
     def __init__(
@@ -403,7 +412,7 @@ class UsageSummaryResponse(_message.Message):
     """Empty on the last page."""
     @_builtins.property
     def rows(self) -> _containers.RepeatedCompositeFieldContainer[Global___UsageRow]:
-        """One for each group that was used."""
+        """One row for each group that has any usage."""
 
     def __init__(
         self,
@@ -450,9 +459,9 @@ class UsageRow(_message.Message):
     cost_usd: _builtins.float
     """Dollars charged."""
     unreported: _builtins.int
-    """Calls that still stand at their estimate."""
+    """Calls with no Usage report, which are still charged at their estimate."""
     upstream_errors: _builtins.int
-    """Tries that ended in USAGE_STATUS_UPSTREAM_ERROR."""
+    """Attempts that ended in USAGE_STATUS_UPSTREAM_ERROR."""
     def __init__(
         self,
         *,
@@ -609,17 +618,19 @@ class UsageEvent(_message.Message):
     reservation_id: _builtins.str
     """The call's id."""
     request_id: _builtins.str
-    """The request that it belonged to."""
+    """The request_id of the call's Check."""
     tenant: _builtins.str
-    """Who spent."""
+    """The tenant that was charged."""
     token_id: _builtins.str
-    """With which token."""
+    """The token that was used."""
     capability: _builtins.str
-    """On what."""
+    """The capability that was charged."""
     broker_id: _builtins.str
-    """Through which broker, if any."""
+    """The broker that made the call, if any."""
     provider: _builtins.str
-    """Who served it or, until it is reported, who was offered first."""
+    """The provider that served the call. Until Usage is reported, this is the first
+    provider that Check offered.
+    """
     requests: _builtins.int
     """One, or zero for a call that was free or refunded."""
     units: _builtins.int
@@ -627,16 +638,16 @@ class UsageEvent(_message.Message):
     cost_usd: _builtins.float
     """Dollars charged, those of earlier attempts included."""
     reported: _builtins.bool
-    """False while the amounts are the estimate."""
+    """True once Usage has been reported. Until then the amounts are estimates."""
     status: Global___UsageStatus.ValueType
-    """How it ended."""
+    """How the call ended."""
     latency_ms: _builtins.float
-    """How long it took."""
+    """How long the call took."""
     content_hash: _builtins.str
     """The content's digest, in hex."""
     @_builtins.property
     def admitted_at(self) -> _timestamp_pb2.Timestamp:
-        """When it was admitted. It is charged to this day."""
+        """When the call was admitted. The call counts toward that UTC day's budget."""
 
     @_builtins.property
     def earlier_attempts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]:
