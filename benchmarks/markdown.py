@@ -1,4 +1,4 @@
-"""Tables of figures, as every benchmark prints them."""
+"""Formats the Markdown tables that every benchmark prints."""
 
 from collections.abc import Callable, Sequence
 
@@ -10,7 +10,7 @@ def spread(by_round: Sequence[float], show: Callable[[float], str]) -> str:
 
 
 def table(rows: Sequence[Row]) -> str:
-    """Padded, so that it reads in a terminal too."""
+    """Pads the columns, so that the table is also readable in a terminal."""
     widths = {name: max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]}
     headings = {name: name for name in widths}
     rule = {name: "-" * width for name, width in widths.items()}

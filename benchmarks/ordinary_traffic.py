@@ -1,4 +1,4 @@
-"""Seeded lines of traffic that hold no payment data. None is filtered by what the guard says."""
+"""Generates seeded traffic without payment data. Lines that the guard refuses are kept too."""
 
 import base64
 import json
@@ -36,7 +36,7 @@ def fill(rng: Random, *masks: str) -> str:
 
 
 def unix_time(rng: Random, per_second: int) -> int:
-    """Between 2001 and 2036."""
+    """A random time between 2001 and 2036."""
     return rng.randrange(1_000_000_000 * per_second, 2_100_000_000 * per_second)
 
 
@@ -81,7 +81,7 @@ ORDINARY: Kinds = {
     "small numbers": small_numbers,
 }
 
-# Some of these are, digit for digit, card numbers. They are measured apart, to show how many.
+# Some of these values are valid card numbers by chance, so their refusals are counted separately.
 LOOKALIKES: Kinds = {
     "random 16-digit id": lambda rng: str(rng.randrange(10**15, 10**16)),
     "random 63-bit id": lambda rng: str(rng.getrandbits(63)),

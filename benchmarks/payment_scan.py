@@ -1,4 +1,4 @@
-"""What the payment guard refuses wrongly, and what it costs: python -m benchmarks.payment_scan"""
+"""Measures the payment guard's false positives and CPU time: python -m benchmarks.payment_scan"""
 
 import base64
 import platform
@@ -25,7 +25,7 @@ def traffic(size: int) -> str:
     return ";\n".join(passing)[:size]
 
 
-# None may be refused, since a refusal ends the scan early.
+# The guard must pass all of these inputs, because a refusal ends the scan early.
 INPUTS = {
     "English prose": repeated(ENGLISH),
     "French prose": repeated("L\u2019été dernier, le comité a décidé\u00a0: 12 de moins. "),
@@ -66,7 +66,7 @@ def main() -> None:
     for name, build in INPUTS.items():
         large, small = build(MIB), build(MIB // 10)
         assert not judge(large)
-        # In turns, and for as long each, so that a busy machine slows both alike.
+        # Both sizes alternate and run equally long, so that a busy machine slows both alike.
         runs = [(seconds(large), seconds(small, number=10)) for _ in range(5)]
         whole, tenth = map(min, zip(*runs, strict=True))
         print(f"  {name:34}{whole * 1e3:5.0f} ms{tenth * 1e3:7.1f} ms{whole / tenth:7.1f}")

@@ -27,7 +27,7 @@ authority = AsyncClient(
 
 
 async def install(request: Request) -> Response:
-    """Answers with the prompt to show: capabilities by risk, and the hash to send back."""
+    """Returns the install prompt: capabilities by risk, and the hash to send back."""
     manifest = await request.json()
     broker = await authority.register(broker_id=request.path_params["broker_id"], manifest=manifest)
     return JSONResponse(msgspec.to_builtins(broker))
@@ -55,7 +55,7 @@ async def search(request: Request) -> Response:
 
 
 def identify(scope: Scope) -> dict[str, str]:
-    # Always a role, since a Check without one asks nothing about roles.
+    # Always send a role, because a Check without a role skips the role stage.
     return {"role": Headers(scope=scope).get("x-role", "guest")}
 
 

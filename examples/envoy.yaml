@@ -1,5 +1,5 @@
 # Envoy on port 10000, guarding an unmodified service on port 9000: envoy -c examples/envoy.yaml
-# Put an enforcer's key in the place of YOUR_KEY. An open server ignores it.
+# Replace YOUR_KEY with an enforcer's key. A server without --keys ignores the key.
 static_resources:
   listeners:
     - address:
@@ -10,7 +10,7 @@ static_resources:
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: ingress
-                # So that /search/../scrape is charged as the service will read it.
+                # These settings make /search/../scrape match the /scrape route.
                 normalize_path: true
                 merge_slashes: true
                 path_with_escaped_slashes_action: REJECT_REQUEST
@@ -20,7 +20,7 @@ static_resources:
                     - name: service
                       domains: ["*"]
                       routes:
-                        # Counted, and cut off while brave's circuit is open.
+                        # This route is metered, and is denied while brave's circuit is open.
                         - match: {path_separated_prefix: /search}
                           route: {cluster: service}
                           typed_per_filter_config:
@@ -38,7 +38,7 @@ static_resources:
                               check_settings:
                                 context_extensions: {capability: "search:perplexity", units: x-units-used}
 
-                        # Units are bytes, and the URL to be fetched must be on the service's hosts.
+                        # Units are bytes, and the URL to be fetched must match the service's hosts.
                         - match: {path_separated_prefix: /scrape}
                           route: {cluster: service}
                           typed_per_filter_config:
@@ -57,7 +57,7 @@ static_resources:
                                 context_extensions: {capability: "audio:transcribe", body: ignore, settle: application}
                                 disable_request_body_buffering: true
 
-                        # No capability, so it is denied.
+                        # This route names no capability, so it is denied.
                         - match: {prefix: /}
                           route: {cluster: service}
 
@@ -69,7 +69,7 @@ static_resources:
                       grpc_service:
                         envoy_grpc: {cluster_name: authz}
                         initial_metadata: &key [{key: x-authz-key, value: YOUR_KEY}]
-                        timeout: 4s  # longer than the authority waits for its store
+                        timeout: 4s  # longer than authz waits for its database
                       failure_mode_allow: false
                       status_on_error: {code: ServiceUnavailable}
                       with_request_body:
@@ -80,7 +80,7 @@ static_resources:
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
 
-                # Settles each call: its status, latency and units.
+                # The access log reports each call's status, latency and units to authz.
                 access_log:
                   - name: envoy.access_loggers.http_grpc
                     typed_config:

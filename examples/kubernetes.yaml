@@ -11,7 +11,7 @@ spec:
   template:
     metadata: {labels: {app: authz}}
     spec:
-      enableServiceLinks: false  # or a service named authz fills the environment with AUTHZ_ variables
+      enableServiceLinks: false  # otherwise the Service named authz injects AUTHZ_ variables
       containers:
         - name: authz
           image: authz:0.1.0
@@ -21,13 +21,13 @@ spec:
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: http, containerPort: 8080}
-          # Liveness ignores the store, since a restart would not bring it back.
+          # Liveness ignores the store, because restarting the pod would not fix the database.
           startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 1, failureThreshold: 60}
           livenessProbe: {httpGet: {path: /healthz, port: http}}
           readinessProbe: {httpGet: {path: /readyz, port: http}, periodSeconds: 2}
           resources: {requests: {cpu: 1, memory: 256Mi}, limits: {memory: 512Mi}}
           securityContext: {runAsNonRoot: true, readOnlyRootFilesystem: true}
-          # Whole folders: a file mounted by subPath is never updated.
+          # Mount whole folders, because Kubernetes never updates a file mounted by subPath.
           volumeMounts:
             - {name: secrets, mountPath: /secrets}
             - {name: config, mountPath: /config}

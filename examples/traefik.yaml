@@ -1,6 +1,6 @@
 # Traefik on port 10000, guarding a service on port 9000, with `authz serve --http 127.0.0.1:8080`:
 #   traefik --entrypoints.web.address=127.0.0.1:10000 --providers.file.filename=examples/traefik.yaml
-# Put an enforcer's key in the place of YOUR_KEY. An open server ignores it.
+# Replace YOUR_KEY with an enforcer's key. A server without --keys ignores the key.
 http:
   routers:
     research:
@@ -17,7 +17,7 @@ http:
         address: http://127.0.0.1:8080/v1/forward-auth?capability=search:perplexity
         forwardBody: true
         maxBodySize: 1048576
-        # Also removes any such header that the client sent.
+        # Traefik copies these headers from authz, and removes any that the client sent.
         authResponseHeadersRegex: "^(X-Authz-|X-Blackrack-Request-Id)"
     drop-secrets:
       headers:

@@ -1,1 +1,1 @@
-"""What size costs: `python -m benchmarks.scale --help`."""
+"""Measures how speed and memory change with size: `python -m benchmarks.scale --help`."""

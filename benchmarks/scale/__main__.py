@@ -1,4 +1,4 @@
-"""Serves a large population beside one a tenth of its size, and prints how they compare."""
+"""Serves a large deployment and another a tenth of its size, and prints how they compare."""
 
 import signal
 import sys
@@ -26,7 +26,7 @@ from tests.support.servers import Server
 
 _LARGE = Population(brokers=10_000, tokens=100_000, events=5_000_000)
 _STRANGERS, _STEPS = 1_000_000, 10
-# A round's ratio swings by more than size costs, so it takes many to tell.
+# The noise between rounds is larger than the effect of size, so many rounds are needed.
 _ROUNDS, _SECONDS = 31, 2
 
 
@@ -40,7 +40,7 @@ class Deployment(NamedTuple):
 @click.command()
 @click.option("--postgres", is_flag=True, help="Instead of SQLite.")
 def main(postgres: bool) -> None:
-    """Measure what size costs. It takes twenty minutes, and 4 GB of disk."""
+    """Measure how authz slows with size. A run takes twenty minutes and 4 GB of disk."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     with ExitStack() as running:
         cluster = running.enter_context(Postgres()) if postgres else None

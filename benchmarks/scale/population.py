@@ -1,4 +1,4 @@
-"""A deployment of any size. It is written in bulk, by the records and the ledger that RPCs use."""
+"""Fills a store of any size in bulk, using the same records and ledger as the RPCs."""
 
 import time
 from collections import defaultdict
@@ -29,7 +29,7 @@ _TOKENS_A_TENANT = 10
 
 
 class Population(NamedTuple):
-    """Every manifest and every token's terms differ, so that nothing is cheap by being shared."""
+    """All manifests and token settings differ, so that sharing cannot make the benchmark cheap."""
 
     brokers: int
     tokens: int
@@ -40,7 +40,7 @@ class Population(NamedTuple):
 
     def fill(self, db: str) -> None:
         with closing(open_store(db)) as store:
-            if not is_url(db):  # room for a whole day's transaction
+            if not is_url(db):  # The page cache must hold a whole day's transaction.
                 with store.engine.writing() as session:
                     session.run("pragma cache_size = -2000000")
             _put_policy(store, self._policy())

@@ -1,4 +1,4 @@
-"""What is asked of a server that holds a population. Every answer is checked."""
+"""The requests that the size benchmark sends. Every answer is checked."""
 
 import time
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from benchmarks.speed.rounds import Run, Sample, WrongAnswer
 from benchmarks.speed.workload import BATCH_SIZE, CAPABILITIES, ROLES, Question
 from tests.support.servers import Server
 
-# More than a server remembers verdicts for, so that at either size it works out every one.
+# This exceeds the verdict cache, so the server computes every verdict at both sizes.
 _QUESTIONS = 20_000
 _CHARGES = 5_000
 _PAGE_SIZE = 1000
@@ -32,7 +32,7 @@ def checks(server: Server, population: Population) -> Run:
 
 
 def charges(server: Server, population: Population) -> Run:
-    """By any token, and by others in each run."""
+    """Metered Checks with random tokens, which are drawn again for each run."""
     random = Random(0)
 
     def call() -> Call:
@@ -96,7 +96,7 @@ def _expect(got: bool, wanted: bool) -> None:
         raise WrongAnswer(f"an answer was {got}, and should be {wanted}")
 
 
-# To be timed, one at a time.
+# The latency of each of these operations is measured separately.
 ERRANDS: dict[str, Callable[[Client], None]] = {
     "Refuse, Check, approve, Check": _change_consent,
     "Issue, Check, revoke, Check": _change_token,

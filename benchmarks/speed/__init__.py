@@ -1,10 +1,10 @@
-"""How fast we are beside our peers: `make bench`, or `python -m benchmarks.speed --help`."""
+"""Compares authz's speed with its peers': `make bench`, or `python -m benchmarks.speed --help`."""
 
 import sys
 from pathlib import Path
 
-# Filled by benchmarks/install-peers.
+# benchmarks/install-peers fills this folder.
 PEERS = Path(__file__).resolve().parents[2] / ".tools" / "peers"
 
-# Last, so that nothing that the peers depend on takes the place of a package of ours.
+# The folder goes last, so that the peers' dependencies cannot shadow our own packages.
 sys.path.append(str(PEERS / "python"))

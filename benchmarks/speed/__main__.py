@@ -11,7 +11,7 @@ from benchmarks.speed.processes import ALL_CORES
 from benchmarks.speed.rounds import WrongAnswer
 
 _NAMES = list(dict.fromkeys(comparison.name for comparison in COMPARISONS))
-# A run must be over before authz ends its connections, at about 30 seconds.
+# A run must finish before authz closes its connections, after about 30 seconds.
 _SECONDS = click.FloatRange(0.1, 20)
 
 

@@ -1,4 +1,4 @@
-"""Decisions a second, as an SVG of bars. Each path has its own scale, as they are so far apart."""
+"""Draws an SVG bar chart of the rates. They vary widely, so each path has its own scale."""
 
 from collections.abc import Iterator, Sequence
 from html import escape
@@ -6,7 +6,7 @@ from html import escape
 from benchmarks.speed.measures import RATE
 from benchmarks.speed.results import Result
 
-# Mid tones on no background, which read on a light page and on a dark one.
+# Mid tones on a transparent background are readable on both light and dark pages.
 _TEXT, _OURS, _THEIRS = "#737d89", "#2f81f7", "#98a1ab"
 _COLUMNS, _COLUMN_WIDTH, _LABEL_WIDTH, _LONGEST_BAR = 2, 400, 136, 172
 _LINE, _GAP, _MARGIN = 19, 14, 12

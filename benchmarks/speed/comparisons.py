@@ -1,4 +1,4 @@
-"""What is compared with what, and the ratio that we aim for."""
+"""The list of comparisons: each names two contenders and the figure to compare."""
 
 from collections.abc import Callable
 from functools import partial

@@ -16,7 +16,7 @@ from tests.support.programs import program
 
 def describe(with_postgres: bool) -> str:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    # On tmpfs a sync is free, and the metered figures mean little.
+    # The filesystem is reported because syncs are free on tmpfs, which inflates metered figures.
     filesystem = _output("df", "--output=fstype", gettempdir()).split()[-1]
     versions = {
         "Linux": platform.release(),

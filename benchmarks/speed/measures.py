@@ -1,4 +1,4 @@
-"""Which figure of a sample is compared, and how it is written."""
+"""Which figure of a sample is compared, and how it is formatted."""
 
 from collections.abc import Callable
 from operator import attrgetter, sub, truediv

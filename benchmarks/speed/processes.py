@@ -1,4 +1,4 @@
-"""Where processes run."""
+"""Starts servers, and pins processes to CPU cores."""
 
 import os
 import subprocess
@@ -15,7 +15,7 @@ SERVER_CORE, GENERATOR_CORE = ALL_CORES[:1], ALL_CORES[-1:]
 
 @contextmanager
 def on_cores(cores: Sequence[int]) -> Iterator[None]:
-    """Pins this thread for a while, and for good the threads and processes that it starts."""
+    """Pins this thread during the block. Threads and processes started in it stay pinned."""
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cores)
     try:
@@ -34,7 +34,7 @@ def scratch() -> Iterator[Path]:
 def serving(command: Sequence[str | Path], folder: Path, port: int) -> Iterator[int]:
     """Runs a server on the server's core, and yields its process id once it listens."""
     log = folder / "server.log"
-    # Pinned from birth, since Go and gRPC size themselves by the cores that they find.
+    # The server starts pinned, because Go and gRPC size their thread pools by the cores they see.
     with log.open("w") as output, on_cores(SERVER_CORE):
         process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
     try:

@@ -9,7 +9,7 @@ from benchmarks.speed.results import Result
 from benchmarks.speed.rounds import Sample
 from benchmarks.speed.workload import REFUSED, ROLES, questions
 
-# What a reader must know of a comparison that departs from the method.
+# Notes for the comparisons that differ from the standard method.
 _NOTES = {
     "postgres": "PostgreSQL's processes are unpinned, so they share both cores, and their CPU "
     "is not counted as the server's.",
@@ -23,7 +23,7 @@ _NOTES = {
 
 
 def tables(results: Sequence[Result]) -> list[str]:
-    """Those with a target, then the others."""
+    """Returns a table of the comparisons that have a target, then a table of the others."""
     targeted = [_row(each) for each in results if each.comparison.target is not None]
     extras = [_row(each) for each in results if each.comparison.target is None]
     return [table(rows) for rows in (targeted, extras) if rows]

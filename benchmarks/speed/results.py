@@ -1,4 +1,4 @@
-"""Running comparisons, and what they came to."""
+"""Runs the comparisons and holds their results."""
 
 import sys
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ class Result(NamedTuple):
         return median(map(self.comparison.measure.of, samples))
 
     def by_round(self) -> list[float]:
-        """Ours against theirs within each round, since the machine's speed drifts between them."""
+        """Compares the contenders within each round, because the machine's speed drifts."""
         measure = self.comparison.measure
         pairs = zip(self.ours, self.theirs, strict=True)
         return [measure.compare(measure.of(ours), measure.of(theirs)) for ours, theirs in pairs]
@@ -30,7 +30,7 @@ class Result(NamedTuple):
 
 
 def run(comparisons: Sequence[Comparison], rounds: int, seconds: float) -> list[Result]:
-    """Comparisons of the same contender of ours share their rounds. Other servers are stopped."""
+    """Comparisons with the same authz contender run together, while no other server is running."""
     samples: dict[Contender, Samples] = {}
     for ours in dict.fromkeys(each.ours for each in comparisons):
         together = [each for each in comparisons if each.ours == ours]

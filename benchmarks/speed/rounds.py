@@ -9,11 +9,11 @@ _WARM_UP_SECONDS = 1
 
 
 class WrongAnswer(Exception):
-    """A contender gave the wrong decision, or none. No figure of that run is worth having."""
+    """A contender gave the wrong decision, or none. The run's figures are then invalid."""
 
 
 class Sample(NamedTuple):
-    """One run of one contender. What does not apply to it is None."""
+    """One run of one contender. Fields that do not apply to the contender are None."""
 
     decisions_per_second: float
     p50_seconds: float | None = None
@@ -23,7 +23,7 @@ class Sample(NamedTuple):
     resident_bytes: int | None = None
 
 
-# Asks for so many seconds, and every question at least once. Raises WrongAnswer.
+# Runs load for the given seconds, and asks every question at least once. Raises WrongAnswer.
 Run = Callable[[float], Sample]
 
 
@@ -46,13 +46,13 @@ def take_turns(contenders: Sequence[Contender], rounds: int, seconds: float) -> 
             except WrongAnswer as error:
                 raise WrongAnswer(f"{contender.name}: {error}") from None
 
-        # This also shows, before anything is timed, that all agree on every question.
+        # The warm-up also checks every contender's answers before anything is timed.
         for contender in contenders:
             run(contender, _WARM_UP_SECONDS)
 
         samples: Samples = {contender: [] for contender in contenders}
         for number in range(rounds):
-            # Back and forth, so that a machine that is slowing down favours nobody.
+            # The order alternates, so that a machine that is slowing down favours no contender.
             for contender in reversed(contenders) if number % 2 else contenders:
                 samples[contender].append(run(contender, seconds))
             rates = (f"{c.name} {s[-1].decisions_per_second:,.0f}/s" for c, s in samples.items())

@@ -1,6 +1,6 @@
 """The facts that every contender is given, the questions that it is asked, and the right answers.
 
-The answers are worked out here, naively, so that no contender is its own judge.
+The expected answers are computed here, naively, so that they do not depend on any contender.
 """
 
 import json
@@ -19,7 +19,7 @@ _BATCHES_PER_ROLE = 4
 MANIFEST = json.loads((EXAMPLES / "brokers" / "ventaris.json").read_text())
 REQUESTED: list[str] = MANIFEST["capabilities_required"]
 
-# The default ladder, and the manifest's roles over it.
+# The default roles, plus the manifest's roles.
 ROLES: dict[str, list[str]] = {
     "admin": [
         *("room.*", "thread.*", "message.*", "deal.*"),
@@ -38,7 +38,7 @@ CAPABILITIES = sorted(
 # Each user has refused these, and approved the rest of what the manifest requests.
 _ANSWERS = ([], ["ledger"], [], ["scheduler"], ["recipe_call", "ledger"])
 REFUSED = {f"broker_{number:02}": _ANSWERS[number % len(_ANSWERS)] for number in range(20)}
-# Peers are handed what the refusals come to, and are spared working out what covers what.
+# Peers get the refusals already expanded, so they need not compute which capability covers which.
 WITHHELD = {
     broker: [*refused, "settle.trigger"] if "ledger" in refused else refused
     for broker, refused in REFUSED.items()
@@ -59,7 +59,7 @@ class Question(NamedTuple):
 
 @cache
 def batches() -> list[list[Question]]:
-    """Each has one role, because a request to Cerbos has one principal."""
+    """Each batch has one role, because a request to Cerbos has one principal."""
     random, result = Random(0), []
     for role in ROLES:
         possible = [Question(broker, role, name) for broker in REFUSED for name in CAPABILITIES]
@@ -73,6 +73,6 @@ def batches() -> list[list[Question]]:
 
 @cache
 def questions() -> list[Question]:
-    """Those of the batches, one by one and in no order."""
+    """The same questions as `batches`, flattened and shuffled."""
     every = list(chain(*batches()))
     return Random(0).sample(every, len(every))

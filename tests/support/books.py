@@ -1,4 +1,4 @@
-"""Audits an authority's books through its public API, by way of any door."""
+"""Checks through the public API that counters and totals ("the books") match the usage events."""
 
 from collections import Counter, defaultdict
 from datetime import datetime, timedelta
@@ -18,9 +18,9 @@ def everything(door, operation, field, **request):
 
 
 def assert_books_balance(door):
-    """Today's counters and every day's totals equal the sums of their events, which it returns.
+    """Asserts that today's counters and every day's totals equal the sums of their events.
 
-    Nothing may be writing meanwhile.
+    Returns the events by reservation id. Nothing may write to the store during the check.
     """
     events = everything(door, "list_usage_events", "events")
     by_reservation = {event["reservation_id"]: event for event in events}
@@ -32,7 +32,7 @@ def assert_books_balance(door):
 
 def _assert_counters_balance(door, events):
     rows = everything(door, "limits_status", "limits")
-    if not rows:  # Without a row there is no telling which day the authority thinks it is.
+    if not rows:  # Only a row's resets_at reveals the authority's current day.
         assert everything(door, "usage_summary", "rows") == [], "today's spending has no counter"
         return
     today = _day_of(rows[0]["resets_at"], days_earlier=1)
@@ -81,7 +81,7 @@ def _failures(attempt):
 
 
 def _amounts(item, suffix=""):
-    """With dollars as whole nano-dollars, so that sums are exact."""
+    """Returns the amounts with dollars as whole nano-dollars, so that sums are exact."""
     requests, units, dollars = (item.get(name + suffix, 0) for name in AMOUNTS)
     return {"requests": requests, "units": units, "nanos": round(dollars * 10**9)}
 

@@ -4,7 +4,7 @@ NOON = datetime(2030, 1, 15, 12, tzinfo=UTC).timestamp()
 
 
 class Clock:
-    """Time that moves only when told to. It is mirrored in a file, for servers to read."""
+    """A manual clock. It also writes the time to a file, which test servers read."""
 
     def __init__(self, folder):
         self.file = folder / "clock"

@@ -6,7 +6,7 @@ from authz_server.cli import main
 
 
 class Command:
-    """`authz`, as a shell would run it: `authz("tokens list", exits=0)` gives what it printed."""
+    """Runs the `authz` command in process: `authz("tokens list", exits=0)` returns its output."""
 
     def __init__(self, **variables):
         self._runner = CliRunner(env=variables, catch_exceptions=False)

@@ -1,6 +1,7 @@
-"""Ways in to an authority that all look alike: `door.call("check", capability=...)`.
+"""A "door" is a test adapter for one of authz's interfaces, such as the library or gRPC.
 
-A reply is a dict in the shape of the RPC's response, and an error is a Refused.
+Every door has the same method: `door.call("check", capability=...)`. It returns a dict in the shape
+of the RPC's response, or raises Refused.
 """
 
 import grpc
@@ -25,7 +26,7 @@ class Connection:
     """Plain gRPC, with requests built from JSON as grpcurl builds them."""
 
     def __init__(self, address, metadata=()):
-        # Its own connection, rather than one shared with every channel to that address.
+        # By default, gRPC would share one connection among all channels to this address.
         self.channel = grpc.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)])
         self.metadata = tuple(metadata)
 

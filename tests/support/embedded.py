@@ -1,4 +1,4 @@
-"""The server's doors on real sockets, in the test's own process, where they start in no time."""
+"""Runs the gRPC and HTTP servers on real sockets inside the test process, for a fast start."""
 
 from array import array
 from contextlib import ExitStack

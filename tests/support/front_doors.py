@@ -1,4 +1,7 @@
-"""The doors other than plain gRPC. What one of them cannot say goes by gRPC to the same server."""
+"""Test adapters (see doors.py) for the Python clients, HTTP, forward-auth and Envoy.
+
+A call that an interface cannot express is sent over gRPC to the same server.
+"""
 
 import asyncio
 import json
@@ -35,7 +38,7 @@ class ClientDoor(_Door):
 
     def call(self, operation, **fields):
         if operation == "consent" and fields.get("approved") and "capability_hash" not in fields:
-            return self.grpc.call(operation, **fields)  # The client insists on the hash.
+            return self.grpc.call(operation, **fields)  # The client requires the hash.
         try:
             result = self._wait(getattr(self._client, operation)(**fields))
         except AuthzError as error:
@@ -86,7 +89,7 @@ class HttpDoor(_Door):
 
 
 class _ProxyDoor(HttpDoor):
-    """A proxy is told less than Check says. The rest comes from a dry run, which must agree."""
+    """A proxy gets only part of a CheckResponse. A dry run, which must agree, supplies the rest."""
 
     ROUTE = ("capability", "provider", "broker_id", "role", "cluster")
     HEADERS = {"gateway": "x-blackrack-gateway", "request_id": "x-blackrack-request-id"}

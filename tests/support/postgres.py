@@ -1,4 +1,4 @@
-"""A PostgreSQL of the tests' own, and a PgBouncer to put in front of it."""
+"""Runs a private PostgreSQL server for the tests, optionally behind PgBouncer."""
 
 import itertools
 import os
@@ -39,7 +39,7 @@ class Postgres:
         self.folder, self.port = _private_folder(parent), free_port()
         self._settings = {"listen_addresses": "127.0.0.1", "unix_socket_directories": ""} | settings
         self._numbers = itertools.count()
-        # A locale that does not sort by bytes, as most real databases have.
+        # Like most real databases, this one has a locale that does not sort by bytes.
         locale = ["--locale=C.UTF-8", "--locale-provider=icu", "--icu-locale=en"]
         assert self._run("initdb", "--no-sync", "--auth=trust", "-U", "authz", *locale).wait() == 0
 

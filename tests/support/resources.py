@@ -1,4 +1,4 @@
-"""What a process uses, from Linux's /proc."""
+"""Reads a process's CPU time and memory from Linux's /proc."""
 
 import os
 from collections.abc import Iterator
@@ -6,18 +6,18 @@ from pathlib import Path
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of a process and its children."""
+    """The CPU time of a process and its children."""
     ticks = sum(int(stat[_USER_TICKS]) + int(stat[_SYSTEM_TICKS]) for stat in _family(pid))
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def resident_bytes(pid: int) -> int:
-    """Of a process and its children."""
+    """The resident memory of a process and its children."""
     return sum(int(stat[_RESIDENT_PAGES]) for stat in _family(pid)) * os.sysconf("SC_PAGE_SIZE")
 
 
 def peak_bytes(pid: int) -> int:
-    """The most that one process has had resident."""
+    """The peak resident memory of one process, without its children."""
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 

@@ -30,7 +30,7 @@ class Server:
         return self._log_file.read_text()
 
     def logged(self, event):
-        """The whole lines of one kind."""
+        """The completely written log lines with this `event`, parsed."""
         lines = [json.loads(line) for line in self.log.split("\n")[:-1] if line.startswith("{")]
         return [line for line in lines if line["event"] == event]
 
@@ -58,7 +58,7 @@ class Server:
         try:
             return self.process.wait(30)
         finally:
-            self.process.kill()  # One that hangs must not outlive its test.
+            self.process.kill()  # A server that hangs must not outlive its test.
 
     def __enter__(self):
         return self.start()

@@ -1,1 +1,1 @@
-"""Each contender starts up with the workload's facts, and yields a way to run it."""
+"""Each contender starts with the workload's policy loaded, and yields a function that runs load."""

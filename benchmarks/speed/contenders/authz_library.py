@@ -21,7 +21,7 @@ def registry_check() -> Iterator[Run]:
 
 @contextmanager
 def authority_check() -> Iterator[Run]:
-    """On a file, so that each check asks the store whether the policy has changed."""
+    """Uses a database file, so that each check asks the store whether the policy has changed."""
     with scratch() as folder, Authority(**prepare(folder)) as authority:
 
         def check(broker_id: str, role: str, capability: str) -> bool:

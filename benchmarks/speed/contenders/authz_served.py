@@ -116,7 +116,7 @@ def metered_batch_check() -> Iterator[Run]:
 @contextmanager
 def unpinned_check(workers: int) -> Iterator[Run]:
     with deployed(workers=workers, cores=ALL_CORES) as server:
-        # Workers share connections, not calls, so it takes many to load them evenly.
+        # The kernel balances connections, not calls, so an even load needs many connections.
         load = grpc_load(server, "Check", check_calls(), decision_in, CONNECTION_PER_CALL)
 
         def run(seconds: float) -> Sample:

@@ -85,7 +85,7 @@ def _policy(broker_id: str) -> dict[str, Any]:
 
 
 def _configure(folder: Path, port: int) -> list[str | Path]:
-    """Returns the command that serves what has been written."""
+    """Writes the configuration and policies, and returns the command that starts Cerbos."""
     policies, config = folder / "policies", folder / "config.yaml"
     policies.mkdir()
     for broker_id in WITHHELD:
@@ -104,7 +104,7 @@ def _configure(folder: Path, port: int) -> list[str | Path]:
 
 
 def _message_types(port: int) -> tuple[Any, Any]:
-    """By reflection, which spares us its SDK and a second set of generated code."""
+    """Gets the message types by reflection, so that neither the SDK nor its stubs are needed."""
     with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
         pool = DescriptorPool(ProtoReflectionDescriptorDatabase(channel))
         method = pool.FindServiceByName(_SERVICE).methods_by_name[_METHOD]

@@ -13,7 +13,7 @@ from tests.support.servers import Server
 
 KEY = "azk_speed"
 KEY_HEADER = {"x-authz-key": KEY}
-# One hot tenant, always within its budget: a denial would write nothing, and flatter us.
+# One hot tenant stays within its budget, because denials write nothing and would inflate the rate.
 METERED = {"capability": "search:web", "token": "brgw_speed", "gateway": "acme"}
 _LIMITS = {"requests_day": 10**12, "units_day": 10**12, "cost_usd_day": 10**6}
 

@@ -1,4 +1,4 @@
-"""The handler that does nothing, sent the same bytes as authz."""
+"""The baseline: a gRPC handler that does nothing, and receives the same requests as authz."""
 
 import sys
 from collections.abc import Iterator
@@ -15,14 +15,14 @@ from benchmarks.speed.processes import scratch, serving
 from benchmarks.speed.rounds import Run
 from tests.support.programs import free_port
 
-# The fastest of the powers of two up to 128. One thread, or 128, is a quarter slower.
+# This is the fastest of the powers of two up to 128. One thread, or 128, is a quarter slower.
 THREADS = 4
 
 
 @contextmanager
 def check(threads: int = THREADS) -> Iterator[Run]:
     port, calls = free_port(), [Call(call.body, [True]) for call in check_calls()]
-    # With -P, or the modules beside it would hide the packages that they are named after.
+    # Without -P, the modules in this folder would shadow the packages of the same name.
     command = [sys.executable, "-P", do_nothing_server.__file__, str(port), str(threads)]
     with scratch() as folder, serving(command, folder, port) as pid:
         connect = partial(GrpcCalls, port, f"/{SERVICE}/Check", KEY_HEADER)

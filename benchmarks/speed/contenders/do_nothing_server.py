@@ -1,4 +1,4 @@
-"""The ceiling of grpcio: parse a CheckRequest, and allow it. Takes a port and a thread count."""
+"""A grpcio server that parses a CheckRequest and allows it. Arguments: port, thread count."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,7 @@
 """A request through Envoy, configured as in the example, with and without our guard.
 
-Envoy shares the generator's core, and plays the guarded service too. With one call in flight they
-take turns.
+Envoy shares the load generator's core, and also acts as the guarded service. Only one call is in
+flight, so Envoy and the generator do not compete for the core.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -40,7 +40,7 @@ def tokenless() -> AbstractContextManager[Run]:
 
 
 def metered() -> AbstractContextManager[Run]:
-    """Charged before it is served, and settled afterwards from the access log."""
+    """Each call is charged before it is served, and settled afterwards from the access log."""
     tenant = {
         "authorization": f"Bearer {METERED['token']}",
         "x-blackrack-gateway": METERED["gateway"],
@@ -86,7 +86,7 @@ def _service_like(listener: Config) -> Config:
     manager, response = _manager_of(service), {"status": 200, "body": {"inline_string": _SERVED}}
     _remove_guard(manager)
     _routes_of(manager)[:] = [{"match": {"prefix": "/"}, "direct_response": response}]
-    # It reads the body before it answers, or Envoy would close the connection after each call.
+    # Envoy must read the body before it answers, or it closes the connection after each call.
     manager["http_filters"].insert(0, _BUFFER)
     return service
 

@@ -17,7 +17,7 @@ from tests.support.programs import free_port
 
 PROGRAM = PEERS / "conda/bin/opa"
 
-# Sets of names and prefixes, in the place of glob.match, were no faster.
+# Replacing glob.match with sets of names and prefixes was no faster.
 _POLICY = """
 package authz
 

@@ -1,4 +1,4 @@
-"""pycasbin's FastEnforcer, indexed by broker and role. The plain one would try every rule."""
+"""pycasbin's FastEnforcer, indexed by broker and role. The plain Enforcer tries every rule."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ p = broker, role, pattern
 e = some(where (p.eft == allow))
 [matchers]
 m = r.broker == p.broker && r.role == p.role && keyMatch(r.capability, p.pattern)"""
-# Continues the matcher. A broker is linked to each capability that is withheld from it.
+# This text extends the matcher. `g` links a broker to each capability that it may not use.
 _CONSENT = """ && !g(r.broker, r.capability)
 [role_definition]
 g = _, _"""

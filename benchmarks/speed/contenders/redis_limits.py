@@ -1,4 +1,4 @@
-"""A durable counter and no more: `limits` on a Redis that syncs before it answers."""
+"""A plain durable counter: `limits` on a Redis that syncs before it answers."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""What the generator needs of a protocol."""
+"""The interface that each protocol implements for the load generator."""
 
 import socket
 from abc import ABC, abstractmethod
@@ -28,7 +28,7 @@ class Connection(ABC):
 
     @abstractmethod
     def send(self, calls: list[Call]) -> None:
-        """Starts these calls, of which there may be none, and sends whatever else is due."""
+        """Starts these calls, if any, and sends any other data that is pending."""
 
     @abstractmethod
     def receive(self) -> Iterator[Reply]:

@@ -1,4 +1,4 @@
-"""Keeps so many calls in flight, and checks every reply."""
+"""Keeps a fixed number of calls in flight, and checks every reply."""
 
 import select
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ class Shape(NamedTuple):
 
 
 ONE_CALL = Shape(1, 1)
-MULTIPLEXED = Shape(1, IN_FLIGHT)  # as one channel is, and the fastest for both grpcio and Cerbos
+MULTIPLEXED = Shape(1, IN_FLIGHT)  # like one gRPC channel; fastest for both grpcio and Cerbos
 CONNECTION_PER_CALL = Shape(IN_FLIGHT, 1)
 
 
@@ -35,7 +35,7 @@ class Load:
     server_pid: int
 
     def __call__(self, seconds: float) -> Sample:
-        # New connections for each run, because authz ends old ones.
+        # Each run opens new connections, because authz closes old ones.
         with ExitStack() as opened:
             poller, connections = opened.enter_context(select.epoll()), {}
             for _ in range(self.shape.connections):

@@ -34,7 +34,7 @@ class JsonPosts(Connection):
                 raise WrongAnswer(f"HTTP {status}: {body!r}")
             yield Reply(self._call, self._sent_at, body)
 
-    # Called by the parser.
+    # The HTTP parser calls the methods below.
 
     def on_body(self, part: bytes) -> None:
         self._body += part

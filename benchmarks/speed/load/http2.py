@@ -1,6 +1,6 @@
 """Unary gRPC over just enough HTTP/2 (RFC 9113, and RFC 7541 for headers).
 
-A reply's headers are not decoded. A unary call that fails has no message, and that is noticed.
+A reply's headers are not decoded. A failed call is detected by its missing message.
 """
 
 import struct
@@ -28,7 +28,7 @@ def _frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
 
 
 def _header_blocks(headers: Mapping[str, str]) -> tuple[bytes, bytes]:
-    """One block that spells the headers out, and one that refers to it, as real clients do."""
+    """Returns the headers as HPACK literals for the first call, and as indexes for later calls."""
 
     def text(value: str) -> bytes:
         assert len(value) < 127, "a longer one needs a length of several bytes"
@@ -48,7 +48,7 @@ class GrpcCalls(Connection):
             | {"te": "trailers", **metadata}
         )
         self._next_stream = 1
-        self._waiting: deque[Call] = deque()  # for room in the server's window
+        self._waiting: deque[Call] = deque()  # calls blocked by the server's flow-control window
         self._open: dict[int, tuple[Call, float, bytearray]] = {}
         self._connection_window = self._stream_window = _DEFAULT_WINDOW
         self._unacknowledged_bytes = 0

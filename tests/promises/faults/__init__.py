@@ -1,1 +1,1 @@
-"""The fault run: a load that notes what it is told, things that go wrong under it, an audit."""
+"""Fault injection: runs load that records every reply, injects faults, then audits the store."""

@@ -1,4 +1,4 @@
-"""What callers were told, against what is stored."""
+"""Compares the replies that callers received with what the store holds."""
 
 from collections import Counter, defaultdict
 
@@ -9,7 +9,7 @@ _BATCH = 1000
 
 
 def audit(load, door):
-    """Fails with every kind of broken promise that there is, and an example of each."""
+    """Fails if any promise was broken, listing each kind of violation with an example."""
     events = everything(door, "list_usage_events", "events")
     found = defaultdict(list)
     for complaint, example in (

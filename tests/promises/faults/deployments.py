@@ -1,7 +1,7 @@
-"""Two serving processes on each store, and what can go wrong with them.
+"""Two-process deployments on each store, and the faults that can be injected into them.
 
-A fault is a context manager. Leaving it undoes only what an operator would have to: it starts a
-dead replica or database, or makes room. Recovering from there is the authority's own business.
+A fault is a context manager. On exit it does only what an operator would do: restart a dead replica
+or database, or free disk space. authz must recover from there by itself.
 """
 
 import os
@@ -27,7 +27,7 @@ PROCESSES = 2
 class Fault(NamedTuple):
     name: str
     lasting: Callable
-    # Which of the load's counts must rise, to show that the fault did what it is there for.
+    # The key of Load.counts that must rise, to prove that the fault had an effect.
     symptom: str = "failed"
 
 
@@ -85,7 +85,7 @@ class WorkersOnSqlite(_Deployment):
         eventually(lambda: set(victims).isdisjoint(self._workers()), seconds=60)
 
     def _files_limited(self):
-        # Halfway into the write-ahead log, which is reused and so need never grow.
+        # SQLite reuses its write-ahead log, so writes fail only with a limit below the log's size.
         size = (self._disk.folder / "authz.db-wal").stat().st_size // 2
         return files_limited(self._workers(), size)
 
@@ -113,7 +113,7 @@ class ReplicasOnPostgres(_Deployment):
         ]
 
     def _keep_tables_on_the_small_disk(self):
-        # Not its write-ahead log: without room for that it stops, which is the crash again.
+        # The write-ahead log stays off this disk. A full log crashes PostgreSQL, a separate fault.
         shutil.chown(self._disk.folder, self._postgres.folder.stat().st_uid)
         with psycopg.connect(self._postgres.url(), autocommit=True) as connection:
             connection.execute(f"create tablespace small location '{self._disk.folder}'")

@@ -1,4 +1,4 @@
-"""Running out of room, without ever filling a real disk."""
+"""Simulates a full disk without filling a real one."""
 
 import errno
 import resource
@@ -27,7 +27,7 @@ class SmallDisk:
 
     def __exit__(self, *exception):
         if self.can_fill:
-            # Lazily, since a process that was told to end may not have closed its files yet.
+            # The unmount is lazy, because an exiting process may still have files open.
             subprocess.run(["umount", "--lazy", self.folder], check=True)
         shutil.rmtree(self.folder)
 
@@ -50,7 +50,7 @@ class SmallDisk:
 
 @contextmanager
 def files_limited(process_ids, size):
-    """These processes cannot write past `size` in any file. It needs no privilege."""
+    """Stops these processes from writing past `size` in any file. This needs no privileges."""
     limits = {each: resource.prlimit(each, resource.RLIMIT_FSIZE) for each in process_ids}
     try:
         for each, (_, hard) in limits.items():

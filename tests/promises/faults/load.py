@@ -1,4 +1,4 @@
-"""Callers that retry until they are answered, and note everything that they are told."""
+"""Callers that retry until they are answered, and record every reply."""
 
 import threading
 import time
@@ -13,7 +13,8 @@ from tests.support.doors import Connection, Refused
 
 CAPABILITY = "search:web"
 ESTIMATE = {"units": 5, "cost_usd": 0.25}
-# A report leaves the limited amount alone, so that every budget is good for a known count of calls.
+# Each kind is a limit, what one call spends of it, and the Usage report. The report keeps the
+# limited amount at its estimate, so every budget admits a known number of calls.
 KINDS = (
     ("requests_day", 1, {"units": 2, "cost_usd": 0.75}),
     ("units_day", ESTIMATE["units"], {**ESTIMATE, "cost_usd": 0.125}),
@@ -69,7 +70,7 @@ class Abandoned(Exception):
 
 
 def process_of(decision):
-    """Each process begins the request ids that it makes with a prefix of its own."""
+    """Identifies the server process by the prefix of the request id that it generated."""
     return decision["request_id"][:16]
 
 
@@ -82,7 +83,7 @@ class Load:
         self.used_up = {}  # budgets by tenant
         self.revoked = []  # Checks that must be denied from now on, each with its reason
         self.wrong_answers = []
-        self.admitting = set()  # the processes that have admitted a call since it was cleared
+        self.admitting = set()  # the processes that have admitted a call since the last clear()
         self.abandoned, self._finishing = threading.Event(), threading.Event()
         self._counting, self._issuing = threading.Lock(), threading.Lock()
         self._budget, self._numbers = None, count()
@@ -94,7 +95,7 @@ class Load:
         return self
 
     def __exit__(self, failure, *_):
-        """Calls under way are retried to their end, so that no outcome is left in doubt."""
+        """Retries the calls in progress until they are answered, so that every outcome is known."""
         self._finishing.set()
         if failure:
             self.abandoned.set()
@@ -118,7 +119,7 @@ class Load:
                 if self._finishing.wait(random.uniform(0, 0.02)):
                     return
                 act(caller, random)
-                if random.random() < 0.05:  # or a new process would never get any load
+                if random.random() < 0.05:  # Reconnecting gives restarted processes some load.
                     caller.move()
         raise AssertionError("the load ended before the faults did")
 
@@ -162,7 +163,7 @@ class Load:
             self._expect(again.get("duplicate"), "settled twice", again)
 
     def _open_budget(self, caller):
-        """All spend from one small budget, so that they race for its last call, again and again."""
+        """Returns the small budget that all callers race for, replacing it once it is used up."""
         with self._issuing:
             if self._budget is None or self._budget.tenant in self.used_up:
                 tenant = f"tenant-{len(self.used_up)}"
@@ -181,7 +182,7 @@ class Load:
             operation, reason = "revoke_token", "REASON_TOKEN_REVOKED"
             fields = {"token_id": issued["token_id"]}
         else:
-            # Held by default. An approval that got no answer might land after the refusal.
+            # "theme" needs no approval. A timed-out approval could commit after the refusal.
             here.call("register", broker_id=name, manifest={})
             check = {"capability": "theme", "broker_id": name}
             operation, reason = "consent", "REASON_CONSENT_REFUSED"

@@ -28,7 +28,7 @@ class Relay(socketserver.ThreadingTCPServer):
 
     @contextmanager
     def cutting(self, is_doomed):
-        """A doomed reply is lost with its connection: the work is done, and nobody hears of it."""
+        """Drops the connection in place of each reply that `is_doomed`, after the work is done."""
         self._is_doomed = is_doomed
         try:
             yield

@@ -1,4 +1,4 @@
-"""On a test server's PYTHONPATH, this makes it and its workers read the time from a file."""
+"""Makes a test server and its workers read the time from a file. PYTHONPATH loads this module."""
 
 import os
 from pathlib import Path
