@@ -1,19 +1,28 @@
-"""The rules at their most naive: no store, no counters, no caches, and none of the product's code.
+"""A naive model of the product: no store, no counters, no caches, and none of the product's code.
 
-Every answer is worked out afresh from what was said and from a list of events.
+It computes every answer from scratch, from the stored requests and a list of usage events.
+Each operation is a method of Model that takes the request's fields. Write each reason, state and
+error code in capitals, as a string or a keyword: test_model.py finds them here, and fails unless
+the generated histories reach them all.
 """
 
 from collections import defaultdict
 from fnmatch import fnmatchcase
 
 DAY = 86_400
-# As much of the catalog and the ladder as the histories touch.
+# The part of the capability catalog and of the built-in roles that the histories use.
 DEFAULTS = {"storage", "rooms.read"}
 COVERS = {"guild": {"rooms.write"}, "ledger": {"settle.trigger"}}
 CATALOG = {*DEFAULTS, *COVERS, "rooms.write", "rooms.delete", "settle.trigger", "network"}
-LADDER = {"admin": ["room.*", "message.*"], "guest": ["message.post", "room.read"]}
+BUILT_IN_ROLES = {"admin": ["room.*", "message.*"], "guest": ["message.post", "room.read"]}
 OWNERS = ("owner", "room.owner")
-BUDGETS = {"requests": "REQUEST", "units": "UNIT", "cost_usd": "COST"}
+# Each kind of budget and its denial, in the order in which they are checked.
+BUDGETS = {
+    "requests": "REQUEST_BUDGET_EXHAUSTED",
+    "units": "UNIT_BUDGET_EXHAUSTED",
+    "cost_usd": "COST_BUDGET_EXHAUSTED",
+}
+EMPTY_TERMS = {"scopes": [], "limits": {}, "expires_at": None}
 
 
 class Rejected(Exception):
@@ -21,10 +30,12 @@ class Rejected(Exception):
 
 
 def first(**conditions):
+    """The name of the first condition that is true, or None."""
     return next((name for name, holds in conditions.items() if holds), None)
 
 
 def covered(names):
+    """The capabilities that these broader ones include."""
     return {each for name in names for each in COVERS.get(name, ())}
 
 
@@ -37,7 +48,7 @@ def matches(name, patterns):
 
 
 class Broker:
-    """A manifest, as one cluster's answers see it."""
+    """A broker in one cluster: its manifest, and what the user there approved and refused."""
 
     def __init__(self, manifest, answers):
         permissions = manifest.get("permissions", {})
@@ -45,7 +56,9 @@ class Broker:
         listed = {*manifest.get("capabilities", ()), *manifest.get("capabilities_required", ())}
         self.requested = listed | permissions.keys() - self.given_up
         self.valid = all(map(in_catalog, self.requested)) and not listed & self.given_up
-        self.roles = LADDER | {k: v["caps"] for k, v in manifest.get("role_defs", {}).items()}
+        self.roles = BUILT_IN_ROLES | {
+            k: v["caps"] for k, v in manifest.get("role_defs", {}).items()
+        }
         self.asked = (self.requested | covered(self.requested)) - self.given_up - DEFAULTS
         self.hash = "hash of " + " ".join(sorted(self.asked))
         self.refused = answers.get("refused", set())
@@ -133,20 +146,49 @@ class Model:
                 self.answers[key] = {"refused": self.answers[key].get("refused", set())}
         return {}
 
-    def issue_token(self, tenant, scopes, limits, expires_at=float("inf")):
+    def issue_token(self, tenant, **terms):
         name = f"token {len(self.tokens)}"
-        self.tokens[name] = {"tenant": tenant, "scopes": scopes, "limits": limits}
-        self.tokens[name] |= {"expires_at": expires_at, "revoked": False}
+        self.tokens[name] = {"tenant": tenant, "active": True, "revoked": False, **EMPTY_TERMS}
+        self.update_token(name, **terms)
         return {"token": name, "token_id": name}
 
+    def update_token(self, token_id, clear=(), limits=None, **replaced):
+        token = self.token(token_id)
+        if token["revoked"]:
+            raise Rejected("FAILED_PRECONDITION")
+        token |= {field: EMPTY_TERMS[field] for field in clear} | replaced
+        merged = token["limits"] | (limits or {})
+        token["limits"] = {capability: limit for capability, limit in merged.items() if limit}
+        return self.describe(token)
+
     def revoke_token(self, token_id):
+        token = self.token(token_id)
+        token["revoked"] = True
+        return self.describe(token)
+
+    def token(self, token_id):
         if token_id not in self.tokens:
             raise Rejected("NOT_FOUND")
-        self.tokens[token_id]["revoked"] = True
-        return {}
+        return self.tokens[token_id]
+
+    def token_state(self, token):
+        return first(
+            TOKEN_STATE_REVOKED=token["revoked"],
+            TOKEN_STATE_INACTIVE=not token["active"],
+            TOKEN_STATE_EXPIRED=token["expires_at"] is not None and token["expires_at"] <= self.now,
+            TOKEN_STATE_ACTIVE=True,
+        )
+
+    def describe(self, token):
+        return {
+            "state": self.token_state(token),
+            "scopes": sorted(token["scopes"]),
+            "limits": token["limits"],
+            "expires_at": token["expires_at"],
+        }
 
     def live_tokens(self):
-        return [t for t in self.tokens.values() if not t["revoked"] and self.now < t["expires_at"]]
+        return [t for t in self.tokens.values() if self.token_state(t) == "TOKEN_STATE_ACTIVE"]
 
     def used(self, tenant, capability):
         key = self.now // DAY, tenant, capability
@@ -170,8 +212,8 @@ class Model:
             if not (terms := self.tokens.get(token)):
                 return {"reason": "TOKEN_UNKNOWN" if token else "TOKEN_MISSING"}
             if reason := first(
-                TOKEN_REVOKED=terms["revoked"],
-                TOKEN_EXPIRED=terms["expires_at"] <= self.now,
+                TOKEN_REVOKED=terms["revoked"] or not terms["active"],
+                TOKEN_EXPIRED=self.token_state(terms) == "TOKEN_STATE_EXPIRED",
                 GATEWAY_MISMATCH=gateway != terms["tenant"],
                 SCOPE_MISSING=capability not in terms["scopes"],
             ):
@@ -201,7 +243,7 @@ class Model:
         spend = {"requests": 1, "units": 0, "cost_usd": 0} | estimate
         for kind, amount in left.items():
             if amount == 0 or spend[kind] > amount:
-                return {"reason": f"{BUDGETS[kind]}_BUDGET_EXHAUSTED", "left": left}
+                return {"reason": BUDGETS[kind], "left": left}
         answer = {"reason": "ALLOWED", "left": self.left(tenant, capability, after=spend)}
         if dry_run:
             return answer
