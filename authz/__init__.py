@@ -1,10 +1,11 @@
 """One authority for capabilities, user consent and exact daily budgets.
 
-The names below, `authz.client` and `authz.v1` are the public API. Every other module is internal.
+The names below, `authz.client`, `authz.scanner` and `authz.v1` are public. All else is internal.
 """
 
 from typing import TYPE_CHECKING
 
+from authz.api.pagination import paginate
 from authz.errors import (
     AlreadyExists,
     AuthzError,
@@ -22,9 +23,9 @@ from authz.rules.brokers.roles import PermissionRegistry
 from authz.rules.budgets.events import Attempt, Settlement, UsageStatus
 from authz.rules.budgets.limits import Limit
 from authz.rules.budgets.reports import LimitStatus, UsageEvent, UsageRow
-from authz.rules.policy.entries import Change, ChangeKind
 from authz.rules.readiness import DegradedProvider, Readiness
 from authz.rules.tenants.tokens import IssuedToken, TokenInfo, TokenState
+from authz.values.changes import Change, ChangeKind
 from authz.values.decision import (
     Browser,
     BrowserOwner,
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        # On first use, so that a bridge that wants only the client does not load the store.
+        # Imported on first use, so a bridge that wants only the client does not load the store.
         if name == "Authority":
             from authz.authority.authority import Authority
 
@@ -95,4 +96,5 @@ __all__ = [
     "UsageEvent",
     "UsageRow",
     "UsageStatus",
+    "paginate",
 ]

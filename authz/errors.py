@@ -1,4 +1,4 @@
-"""Why nothing was decided. A denial is an answer, not one of these."""
+"""The errors, each of which means that nothing was decided. A denial is an answer, not an error."""
 
 import json
 import re
@@ -70,7 +70,7 @@ class AlreadyExists(AuthzError):
 
 
 class FailedPrecondition(AuthzError):
-    """The request is well formed, and the current state rules it out."""
+    """The request is well formed, but the current state does not allow it."""
 
     code = "FAILED_PRECONDITION"
 
@@ -82,7 +82,7 @@ class Unauthenticated(AuthzError):
 
 
 class Forbidden(AuthzError):
-    """The caller's key works, and its role does not allow this."""
+    """The caller's key works, but its role does not allow this."""
 
     code = "PERMISSION_DENIED"
 
@@ -94,13 +94,13 @@ class Unavailable(AuthzError):
 
 
 class InternalError(AuthzError):
-    """A fault of our own. Its cause goes to the log alone."""
+    """A bug in authz. The cause is logged, and is not sent to the caller."""
 
     def __init__(self, message: str = "internal error; the server's log has the cause") -> None:
         super().__init__(message)
 
 
-# The class that stands for each status that a call can end in.
+# The error classes, by the name of their gRPC status.
 ERRORS: dict[str, type[AuthzError]] = {
     kind.code: kind
     for kind in (
@@ -111,7 +111,7 @@ ERRORS: dict[str, type[AuthzError]] = {
 
 
 def quoted(text: str) -> str:
-    """Someone else's text, made short and inert enough to repeat in a message."""
+    """Shortens and escapes untrusted text, so that a message can safely repeat it."""
     shown = text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
     return json.dumps(shown, ensure_ascii=not shown.isprintable())
 

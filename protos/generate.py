@@ -1,5 +1,10 @@
-"""Write the Python code and typed stubs for the protos: `generate.py [OUTPUT_FOLDER]`."""
+"""Writes all the generated code: `generate.py [OUTPUT_FOLDER]`.
 
+That is the protos' Python code and stubs, and the signatures of the AsyncClient's methods.
+"""
+
+import re
+import subprocess
 import sys
 import sysconfig
 from importlib.resources import files
@@ -27,8 +32,24 @@ def compile_protos(*arguments: str) -> None:
         sys.exit(status)
 
 
+def write_async_operations(output: Path) -> None:
+    """Python's types cannot say "the same methods, awaited" in a way that every editor shows."""
+    source = (PROTOS.parent / "authz/api/operations.py").read_text()
+    notice = '"""Generated from `operations.py` by `make protos`. Do not edit."""'
+    source = re.sub(r'""".*?"""', notice, source, count=1, flags=re.DOTALL)
+    source = re.sub(r"\b(Client)?Operations\b", r"Async\g<0>", source)
+    source = re.sub(r"    def (?!spend\()", "    async def ", source)
+    source = source.replace("AbstractContextManager", "AbstractAsyncContextManager")
+    path = output / "authz/api/async_operations.py"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(source.replace("`with`", "`async with`"))
+    config = f"--config={PROTOS.parent / 'pyproject.toml'}"
+    subprocess.run([sys.executable, "-m", "ruff", "format", "--quiet", config, path], check=True)
+
+
 if __name__ == "__main__":
     output = sys.argv[1] if len(sys.argv) > 1 else PROTOS.parent
     everything = sorted(path.relative_to(PROTOS).as_posix() for path in PROTOS.rglob("*.proto"))
     compile_protos(f"--python_out={output}", f"--mypy_out=quiet:{output}", *everything)
     compile_protos(f"--grpc_python_out={output}", f"--mypy_grpc_out=quiet:{output}", *SERVICES)
+    write_async_operations(Path(output))

@@ -1,1 +1,1 @@
-"""The front doors, each a thin translation onto one Authority. Not public API."""
+"""The server and the command line. It is installed as `authz_server`, and is not public API."""

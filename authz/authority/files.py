@@ -16,7 +16,7 @@ log = logging.getLogger("authz")
 
 
 class _Unreadable(InvalidArgument):
-    """The fault may lie with the moment, such as a lack of descriptors, and not with the file."""
+    """The cause may be temporary, such as a lack of descriptors, so the read is tried again."""
 
 
 def load(path: FilePath, parser: Callable[[bytes], T]) -> T:
@@ -29,7 +29,7 @@ def load(path: FilePath, parser: Callable[[bytes], T]) -> T:
 
 
 class WatchedFile(Generic[T]):
-    """A file's last good contents. A bad first reading raises; a later one changes nothing."""
+    """Holds a file's last valid contents. An invalid file raises at first, and is logged later."""
 
     def __init__(self, path: FilePath, parse: Callable[[bytes], T]) -> None:
         self._path, self._parse = Path(path).absolute(), parse
@@ -54,13 +54,13 @@ class WatchedFile(Generic[T]):
         return True
 
     def _parse_unless_emptied(self, data: bytes) -> T:
-        # An empty configuration is valid, and would take every guard away in mid-save.
+        # An empty configuration is valid, so reading one in mid-save would remove every guard.
         if not data:
-            raise ValueError("is empty, as a save in progress or a failed export leaves it")
+            raise ValueError("is empty; it may be half saved, or its export may have failed")
         return self._parse(data)
 
     def _current_signature(self) -> tuple[int, ...]:
-        # stat follows links, so the swap that Kubernetes uses for mounts shows as a new inode.
+        # Kubernetes updates a mounted file by swapping a link, which stat shows as a new inode.
         try:
             status = self._path.stat()
         except OSError:

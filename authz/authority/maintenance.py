@@ -1,4 +1,4 @@
-"""What an Authority does unasked: reread its files, break stalls, and prune in small steps."""
+"""The background thread that reloads files, times out hung connections and prunes old usage."""
 
 import logging
 import threading
@@ -26,7 +26,7 @@ class Maintenance:
         self._retention_days = retention_days
         self._pruned_until: float | None = None
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="authz-upkeep", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="authz-maintenance", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
@@ -40,13 +40,16 @@ class Maintenance:
             try:
                 self._writer.break_stalls()
                 self._policy.reload(self._clock())
-                with suppress(Unavailable):  # which the writer has logged
+                with suppress(Unavailable):  # The writer has logged the outage.
                     more = self._prune()
             except Exception:
-                log.exception("upkeep failed, and will be tried again")
+                log.exception("maintenance failed, and will be tried again")
 
     def _prune(self) -> bool:
-        """Whole days go, so a day that is kept has every event that its counters count."""
+        """Deletes a few old rows, and returns whether there may be more.
+
+        Only whole days are pruned, so the counters of a day that is kept match its events.
+        """
         cutoff = (self._clock() // SECONDS_A_DAY - self._retention_days) * SECONDS_A_DAY
         if cutoff == self._pruned_until or cutoff <= 0 or self._writer.fault():
             return False

@@ -18,13 +18,14 @@ log = logging.getLogger("authz")
 
 
 class Files:
-    """The tokens file and the configuration, read before anything else is touched."""
+    """The tokens file and the configuration. They are read first, so a bad one creates no store."""
 
     def __init__(self, tokens: FilePath | None, config: FilePath | None) -> None:
         self.tokens = None if tokens is None else WatchedFile(tokens, parse_tokens)
         self.config = None if config is None else WatchedFile(config, parse_config)
 
     def refused(self) -> tuple[str, ...]:
+        """Names the files whose latest version was invalid, and so is not in force."""
         return tuple(name for name, file in vars(self).items() if file and file.error)
 
 
@@ -45,13 +46,14 @@ class PolicySync:
         return self._snapshot.config
 
     def fresh(self) -> Snapshot:
-        """The snapshot, with every change that was committed before this call began."""
+        """Returns the snapshot, with every change that was committed before this call began."""
         if self._store.stamp() != self._snapshot.position.stamp:
             begun = self._fetches_begun
             if not self._fetching.acquire(timeout=TIMEOUT_SECONDS):
                 raise Unavailable(TOO_SLOW)
             try:
-                if self._fetches_done <= begun:  # One that began after this call serves it too.
+                # If a fetch began after this call did and has finished, another is needless.
+                if self._fetches_done <= begun:
                     self._fetches_begun += 1
                     self.caught_up(self._store.updates_since)
                     self._fetches_done = self._fetches_begun
@@ -60,17 +62,16 @@ class PolicySync:
         return self._snapshot
 
     def caught_up(self, fetch: Callable[[Position], PolicyUpdate]) -> Snapshot:
+        """Applies what `fetch` returns for the snapshot's position, and returns the snapshot."""
         while True:
             snapshot = self._snapshot
             update = fetch(snapshot.position)
             with self._updating:
                 if snapshot is not self._snapshot:
-                    continue  # Another thread has found the store rewound.
+                    continue  # Another thread replaced the snapshot, so fetch again.
                 if update.rewound:
-                    log.error(
-                        "the store has gone back in time, to revision %d", update.position.revision
-                    )
-                    snapshot = snapshot.afresh()
+                    log.error("the store was rolled back to revision %d", update.position.revision)
+                    snapshot = snapshot.without_stored_policy()
                 if snapshot.position.revision < update.position.revision:
                     snapshot.apply(update.entries, update.position)
                 self._snapshot = snapshot

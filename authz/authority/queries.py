@@ -11,7 +11,6 @@ from authz.rules.budgets.events import reservation_prefix
 from authz.rules.budgets.limits import Allowance, Spend
 from authz.rules.budgets.reports import LimitStatus, UsageEvent, UsageRow
 from authz.rules.budgets.windows import day_at
-from authz.rules.policy.entries import Change
 from authz.rules.policy.snapshot import Snapshot
 from authz.rules.requests import (
     GROUPINGS,
@@ -25,6 +24,7 @@ from authz.rules.requests import (
 )
 from authz.rules.tenants.tokens import TokenInfo
 from authz.store import Store, SummaryQuery, in_page_order
+from authz.values.changes import Change
 from authz.values.money import to_dollars
 from authz.values.paging import Page, bad_page_token
 
@@ -80,7 +80,7 @@ def limits(
     spent = store.spent(day.name, request.tenant, after, request.lookahead)
     scoped = islice(_live_scopes(snapshot, request.tenant, after, now), request.lookahead)
     rows = []
-    # Each source holds its first `lookahead` keys, so the first of their union are complete.
+    # Both sources hold their own first keys, so the smallest keys of their union miss nothing.
     for name, capability in nsmallest(request.lookahead, {*spent, *scoped}):
         tenant = snapshot.tenants.get(name)
         allowance = tenant.allowance(capability, now) if tenant else Allowance()

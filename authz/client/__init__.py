@@ -1,7 +1,7 @@
 """Typed gRPC clients, and middleware for bridges. Nothing here loads the store or the server."""
 
+from authz.api.spending import Call
 from authz.client.clients import AsyncClient, Client
 from authz.client.middleware import PUBLIC, AuthzMiddleware
-from authz.client.spending import Call
 
 __all__ = ["PUBLIC", "AsyncClient", "AuthzMiddleware", "Call", "Client"]

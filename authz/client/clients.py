@@ -9,21 +9,24 @@ from typing import Any, Self
 
 import grpc
 
+from authz.api.async_operations import AsyncClientOperations
+from authz.api.operations import ClientOperations
+from authz.api.spending import Call, reporting
 from authz.client.exchange import Exchange
-from authz.client.operations import Operations
-from authz.client.spending import Call, reporting
 from authz.errors import InvalidArgument
 from authz.transport.headers import KEY
+from authz.values.decision import CheckRequest
+from authz.values.records import Request, Result
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", 64 * 1024 * 1024),
-    # By default the wait grows to two minutes, and every call in it is refused.
+    # gRPC's default back-off grows to two minutes, and every call fails while it waits.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
 )
 
 
-class _Configured(Operations):
+class _Connection:
     def __init__(
         self,
         address: str = "127.0.0.1:50051",
@@ -32,13 +35,17 @@ class _Configured(Operations):
         credentials: grpc.ChannelCredentials | None = None,
         timeout: float = 5,
     ) -> None:
-        """`address` is HOST:PORT or unix:PATH, and `credentials` turn TLS on.
+        """Prepares a client. It connects at its first call.
 
-        `timeout` is each call's deadline in seconds, retries included. A call that gets no answer
-        raises Unavailable; it never returns an allow.
+        Args:
+            address: HOST:PORT or unix:PATH.
+            key: The caller key, if the server has a keys file.
+            credentials: Turns TLS on.
+            timeout: Each call's deadline in seconds, retries included. A call that gets no answer
+                raises Unavailable; it never returns an allow.
         """
         if key and not (key.isascii() and key.isprintable()):
-            raise InvalidArgument.at("key", "must be printable ASCII; has it a line break?")
+            raise InvalidArgument.at("key", "must be printable ASCII; check it for a line break")
         self.timeout = timeout
         self._address, self._credentials = address, credentials
         self._metadata = ((KEY, key),) if key else ()
@@ -49,24 +56,11 @@ class _Configured(Operations):
         return library.insecure_channel(self._address, _OPTIONS)
 
 
-class Client(_Configured):
-    """Blocks, and may be shared between threads."""
-
-    @contextmanager
-    def spend(self, **check: Any) -> Iterator[Call]:
-        """Check, time the block and report it, also if it raises. A denial raises Denied."""
-        call, error = Call(self.check(**check).require()), None
-        try:
-            yield call
-        except BaseException as raised:
-            error = raised
-            raise
-        finally:
-            if call.decision.reservation_id:
-                with reporting(call, error) as report:
-                    self.usage(**report)
+class Client(_Connection, ClientOperations):
+    """A blocking gRPC client, with a method for each RPC. Threads may share it."""
 
     def close(self) -> None:
+        """Closes the connection."""
         self._channel.close()
 
     def __enter__(self) -> Self:
@@ -79,7 +73,21 @@ class Client(_Configured):
     def _channel(self) -> Any:
         return self._connect(grpc)
 
-    def _send(self, exchange: Exchange) -> Any:
+    @contextmanager
+    def _spend(self, request: CheckRequest) -> Iterator[Call]:
+        call, error = Call(self._perform(request).require()), None
+        try:
+            yield call
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            if call.decision.reservation_id:
+                with reporting(call, error) as report:
+                    self.usage(**report)
+
+    def _perform(self, request: Request[Result]) -> Result:
+        exchange = Exchange(request, self.timeout)
         send = self._channel.unary_unary(exchange.rpc.path)
         for pause, timeout in exchange.tries():
             if pause:
@@ -91,24 +99,11 @@ class Client(_Configured):
         raise exchange.error
 
 
-class AsyncClient(_Configured):
-    """For asyncio. It belongs to the event loop on which it is first used."""
-
-    @asynccontextmanager
-    async def spend(self, **check: Any) -> AsyncIterator[Call]:
-        """Check, time the block and report it, also if it raises. A denial raises Denied."""
-        call, error = Call((await self.check(**check)).require()), None
-        try:
-            yield call
-        except BaseException as raised:
-            error = raised
-            raise
-        finally:
-            if call.decision.reservation_id:
-                with reporting(call, error) as report:
-                    await asyncio.shield(self.usage(**report))
+class AsyncClient(_Connection, AsyncClientOperations):
+    """An asyncio gRPC client, with a method for each RPC. Use it from one event loop only."""
 
     async def close(self) -> None:
+        """Closes the connection."""
         await self._channel.close()
 
     async def __aenter__(self) -> Self:
@@ -121,7 +116,21 @@ class AsyncClient(_Configured):
     def _channel(self) -> Any:
         return self._connect(grpc.aio)
 
-    async def _send(self, exchange: Exchange) -> Any:
+    @asynccontextmanager
+    async def _spend(self, request: CheckRequest) -> AsyncIterator[Call]:
+        call, error = Call((await self._perform(request)).require()), None
+        try:
+            yield call
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            if call.decision.reservation_id:
+                with reporting(call, error) as report:
+                    await asyncio.shield(self.usage(**report))
+
+    async def _perform(self, request: Request[Result]) -> Result:
+        exchange = Exchange(request, self.timeout)
         send = self._channel.unary_unary(exchange.rpc.path)
         for pause, timeout in exchange.tries():
             await asyncio.sleep(pause)

@@ -1,37 +1,47 @@
 """One RPC from its arguments to its result, retries included. It does no I/O; the clients do."""
 
+import json
 import random
 import re
 import secrets
 import time
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
+from typing import Any, Generic
 
 import msgspec
 from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2
+from msgspec.structs import replace
 
 from authz.errors import ERRORS, AuthzError, InvalidArgument, Problem, Unavailable
-from authz.rules.brokers.manifest import manifest_text
+from authz.rules.requests import (
+    BatchCheckRequest,
+    ChangeRequest,
+    ConsentRequest,
+    RegisterRequest,
+    UpdateTokenRequest,
+)
 from authz.transport.headers import request_ids
-from authz.transport.protobuf import Rpc, fields_of, filled
+from authz.transport.protobuf import RPCS_BY_RECORD, fields_of, filled
+from authz.values.decision import CheckRequest
+from authz.values.records import Request, Result
 
 _MOST_TRIES = 6
 _FIRST_PAUSE_SECONDS = 0.025
-# A repeat would make a second token, or find no broker.
+# These are never retried, because a repeat would make a second token or find no broker.
 _SENT_ONCE = ("issue_token", "unregister")
-# What an outage, an overload or a broken connection can look like. A budget is never among them.
-_PASSING = {"UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "RESOURCE_EXHAUSTED"}
+# An outage, an overload or a broken connection gives one of these. A spent budget never does.
+_TEMPORARY = {"UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "RESOURCE_EXHAUSTED"}
 _PATH_STEP = re.compile(r'\[(\d+)\]|"((?:\\.|[^"])*)"|([^.\[]+)')
 
 _request_ids = request_ids()
 
 
-class Exchange:
-    def __init__(self, rpc: Rpc, request: object, result_type: Any, timeout: float) -> None:
-        self.rpc, self._result_type = rpc, result_type
-        self.payload = filled(rpc.request_type(), _to_send(rpc, request)).SerializeToString()
+class Exchange(Generic[Result]):
+    def __init__(self, request: Request[Result], timeout: float) -> None:
+        self.rpc = rpc = RPCS_BY_RECORD[type(request)]
+        self.payload = filled(rpc.request_type(), _fields_to_send(request)).SerializeToString()
         self._deadline = time.monotonic() + timeout
         self.error: AuthzError = Unavailable("the deadline passed before the call was sent")
 
@@ -46,9 +56,9 @@ class Exchange:
             yield pause, left if number == most - 1 else left / 2
 
     def failed(self, failure: Any) -> None:
-        """Take note of a grpc.RpcError, and raise it as ours unless another try may help."""
+        """Records a grpc.RpcError if another try may help. Otherwise raises it as an AuthzError."""
         code, message = failure.code().name, failure.details() or ""
-        if code in _PASSING:
+        if code in _TEMPORARY:
             self.error = Unavailable(
                 message if _status_of(failure).code else f"no answer: {message}"
             )
@@ -57,30 +67,48 @@ class Exchange:
         else:
             raise ERRORS.get(code, AuthzError)(message) from None
 
-    def result(self, reply: bytes) -> Any:
+    def result(self, reply: bytes) -> Result:
         try:
             fields = fields_of(self.rpc.response_type.FromString(reply), with_defaults=True)
-            return msgspec.convert(self.rpc.result_in(fields), self._result_type)
+            result: Result = msgspec.convert(
+                self.rpc.result_in(fields), self.rpc.record.result_type()
+            )
+            return result
         except (DecodeError, msgspec.ValidationError):  # An empty reply is not a yes.
             raise AuthzError(
-                f"the reply is not a whole {self.rpc.response_type.__name__}"
+                f"the reply is not a complete {self.rpc.response_type.__name__}"
             ) from None
 
 
-def _to_send(rpc: Rpc, request: Any) -> dict[str, Any]:
-    if rpc.operation == "register":
-        manifest_text(request.manifest)  # Protobuf would fail on a bad one, without saying why.
-    if rpc.operation == "consent" and request.approved and not request.capability_hash:
-        complaint = "is required to approve: pass that of the Broker which the user was shown"
-        raise InvalidArgument.at("capability_hash", complaint)
-    fields: dict[str, Any] = msgspec.to_builtins(request, builtin_types=(datetime,))
-    if "caller" in fields:
+def _fields_to_send(request: Request[Any]) -> dict[str, Any]:
+    if isinstance(request, ChangeRequest) and request.caller:
         raise InvalidArgument.at("caller", "is set by the server, from the key")
-    for check in [fields] if rpc.operation == "check" else fields.get("checks", ()):
-        check.setdefault("request_id", next(_request_ids))
-        if "token" in check and not check.get("dry_run"):
-            check.setdefault("idempotency_key", secrets.token_hex(16))
-    return fields
+    overrides = {}
+    match request:
+        case CheckRequest():
+            request = _safe_to_retry(request)
+        case BatchCheckRequest():
+            request = BatchCheckRequest(checks=tuple(map(_safe_to_retry, request.checks)))
+        case RegisterRequest():
+            overrides["manifest"] = json.loads(request.manifest)
+        case ConsentRequest(approved=True, capability_hash=None):
+            complaint = (
+                "is required to approve; pass the hash of the Broker that the user was shown"
+            )
+            raise InvalidArgument.at("capability_hash", complaint)
+        case UpdateTokenRequest() if request.scopes == frozenset():
+            # Protobuf cannot tell an empty list from an absent one.
+            request = replace(request, clear=(*request.clear, "scopes"))
+    fields: dict[str, Any] = msgspec.to_builtins(request, builtin_types=(datetime,))
+    return fields | overrides
+
+
+def _safe_to_retry(check: CheckRequest) -> CheckRequest:
+    """Adds a request id and, to a Check that is charged, an idempotency key."""
+    key = check.idempotency_key
+    if key is None and check.token is not None and not check.dry_run:
+        key = secrets.token_hex(16)
+    return replace(check, request_id=check.request_id or next(_request_ids), idempotency_key=key)
 
 
 def _status_of(failure: Any) -> Any:

@@ -10,9 +10,9 @@ from typing import Any, Final
 
 from msgspec import to_builtins
 
+from authz.api.spending import Call
 from authz.client.clients import AsyncClient
 from authz.client.routes import compile_route
-from authz.client.spending import Call
 from authz.errors import AuthzError, InvalidArgument
 from authz.rules.budgets.events import UsageStatus
 from authz.rules.guards.targets import PREFIXES
@@ -29,7 +29,7 @@ from authz.transport.http_guard import (
     Rejection,
     body_size,
     body_text,
-    refuse_unset,
+    refuse_null_identities,
     rejection,
     target_of,
     usage_status,
@@ -56,6 +56,8 @@ PUBLIC: Final = Access.PUBLIC
 
 
 class AuthzMiddleware:
+    """ASGI middleware that checks each request before the application sees it, and reports it."""
+
     def __init__(
         self,
         app: Application,
@@ -122,7 +124,7 @@ class AuthzMiddleware:
         path, root = scope["path"], scope.get("root_path", "")
         if path.startswith(f"{root}/"):
             path = path.removeprefix(root)
-        # Frameworks differ on these: to some, "/a\n" is the route "/a".
+        # A control character matches no route, because some frameworks route "/a\n" as "/a".
         for pattern, capability, scans_body in () if _CONTROL.search(path) else self._routes:
             if found := pattern.fullmatch(f"{scope.get('method', 'GET')} {path}"):
                 return capability, found.groupdict(), scans_body
@@ -131,14 +133,14 @@ class AuthzMiddleware:
     async def _facts(self, scope: Scope, parameters: dict[str, str]) -> dict[str, Any]:
         given = self._identify(scope)
         facts = dict(await given if isawaitable(given) else given)
-        refuse_unset(facts)
+        refuse_null_identities(facts)
         if (in_path := parameters.get("broker_id")) not in (None, facts.get("broker_id", in_path)):
             raise InvalidArgument.at("broker_id", "in the path is not the one that is calling")
         return facts | ({} if in_path is None else {"broker_id": in_path})
 
 
 def _target(given: object, headers: Headers, body: bytes) -> object:
-    """What `identify` gave, with the request's origin and size where it left those out."""
+    """Adds the request's origin and size to the target from `identify`, unless it gave them."""
     stated = to_builtins(read(Target, {} if given is None else given, at="target"))
     return target_of(headers, body_size(headers, body)) | stated
 
@@ -155,7 +157,7 @@ def _replaying(body: bytes, receive: Receive) -> Receive:
 def _watched(receive: Receive, call: Call) -> Receive:
     async def watch() -> Message:
         message = await receive()
-        if message["type"] == "http.disconnect":  # What follows says nothing of the provider.
+        if message["type"] == "http.disconnect":  # A later error is not the provider's fault.
             call.status = call.status or UsageStatus.UNSPECIFIED
         return message
 

@@ -1,4 +1,4 @@
-"""Whether to send traffic here. A provider's trouble is told apart, and never means no."""
+"""Readiness. Only the store can make a server unready; failing providers are listed separately."""
 
 from collections.abc import Iterable
 
@@ -10,6 +10,8 @@ DISABLED, OPEN = "disabled", "open"
 
 
 class DegradedProvider(Record):
+    """A provider that cannot serve a capability now."""
+
     capability: str
     provider: str
     state: str  # "disabled" in the configuration, or its circuit is "open"
@@ -37,7 +39,7 @@ def assess(
     states = {
         (capability, provider): OPEN
         for capability, provider in open_circuits
-        if config.serving(capability).rungs(only=provider)  # it may have left the ladder since
+        if config.serving(capability).rungs(only=provider)  # unless it has left the ladder
     } | {
         (capability, provider): DISABLED
         for capability, metered in config.metered.items()

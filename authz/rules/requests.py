@@ -1,10 +1,20 @@
-"""The arguments of every operation but Check and Usage. The protos document each field."""
+"""The request record of each RPC, named like its proto message, which documents every field.
+
+CheckRequest and UsageRequest are defined beside the rules that use them.
+"""
 
 from typing import Annotated, Any
 
-from authz.rules.brokers.manifest import ManifestDocument
+from authz.rules.brokers.catalog import Capability
+from authz.rules.brokers.manifest import ManifestText
+from authz.rules.brokers.prompt import Broker
+from authz.rules.budgets.events import UsageRequest
 from authz.rules.budgets.limits import Limit
-from authz.values.decision import BrowserOwner, CheckRequest, Question
+from authz.rules.budgets.reports import LimitStatus, UsageEvent, UsageRow
+from authz.rules.tenants.tokens import IssuedToken, TokenInfo
+from authz.values.changes import Change
+from authz.values.decision import BrowserOwner, CheckRequest, Decision, Question
+from authz.values.explanation import Explanation
 from authz.values.fields import (
     MAX_LIST,
     CapabilityName,
@@ -16,8 +26,8 @@ from authz.values.fields import (
     OptionalName,
     one_of,
 )
-from authz.values.paging import PagedRequest
-from authz.values.records import Record
+from authz.values.paging import Page, PagedRequest
+from authz.values.records import Request, Result
 from authz.values.validation import at_most
 
 MAX_BATCH = 1000
@@ -27,37 +37,31 @@ CLEARABLE = ("scopes", "limits", "expires_at", "browser_owner", "browser_allowed
 Capabilities = Annotated[tuple[CapabilityName, ...], at_most(MAX_LIST)]
 
 
-class BatchCheckRequest(Record, kw_only=True):
+class BatchCheckRequest(Request[list[Decision]], kw_only=True):
     checks: Annotated[tuple[CheckRequest, ...], at_most(MAX_BATCH)] = ()
 
 
-class UnreadBatch(Record, kw_only=True):
-    """The same, with its checks left to be read one by one."""
-
-    checks: Annotated[tuple[Any, ...], at_most(MAX_BATCH)] = ()
-
-
-class ExplainRequest(Question, kw_only=True):
+class ExplainRequest(Question[Explanation], kw_only=True):
     token_id: Name | None = None
 
 
-class TenantOfRequest(Record, kw_only=True):
+class TenantOfRequest(Request[str], kw_only=True):
     token: Credential | None = None
     gateway: Credential | None = None
 
 
-class ChangeRequest(Record, kw_only=True):
+class ChangeRequest(Request[Result], kw_only=True):
     actor: OptionalName = None
-    caller: OptionalName = None  # not on the wire: a front door sets it from the caller's key
+    caller: OptionalName = None  # Not sent by clients: the server sets it from the caller's key.
 
 
-class RegisterRequest(ChangeRequest, kw_only=True):
+class RegisterRequest(ChangeRequest[Broker], kw_only=True):
     broker_id: Name
-    manifest: ManifestDocument
+    manifest: ManifestText
     cluster: OptionalName = None
 
 
-class ConsentRequest(ChangeRequest, kw_only=True):
+class ConsentRequest(ChangeRequest[Broker], kw_only=True):
     broker_id: Name
     approved: bool
     capabilities: Capabilities = ()
@@ -65,68 +69,90 @@ class ConsentRequest(ChangeRequest, kw_only=True):
     capability_hash: OptionalName = None
 
 
-class UnregisterRequest(ChangeRequest, kw_only=True):
+class UnregisterRequest(ChangeRequest[None], kw_only=True):
     broker_id: Name
     cluster: OptionalName = None
 
 
-class GetBrokerRequest(Record, kw_only=True):
+class GetBrokerRequest(Request[Broker], kw_only=True):
     broker_id: Name
     cluster: OptionalName = None
 
 
-class ListBrokersRequest(PagedRequest, kw_only=True):
+class ListBrokersRequest(PagedRequest[Page[Broker]], kw_only=True):
     cluster: OptionalName = None
 
 
-class ListCapabilitiesRequest(Record, kw_only=True):
+class ListCapabilitiesRequest(Request[list[Capability]], kw_only=True):
     names: Capabilities = ()
 
 
-class TermsRequest(ChangeRequest, kw_only=True):
-    scopes: Annotated[frozenset[CapabilityName], at_most(MAX_LIST)] = frozenset()
+class TermsRequest(ChangeRequest[Result], kw_only=True):
+    scopes: Annotated[frozenset[CapabilityName], at_most(MAX_LIST)] | None = None
     limits: dict[CapabilityName, Limit] = {}
     expires_at: Moment | None = None
     browser_owner: BrowserOwner | None = None
     browser_allowed_agents: Annotated[frozenset[Name], at_most(MAX_LIST)] | None = None
 
 
-class IssueTokenRequest(TermsRequest, kw_only=True):
+class IssueTokenRequest(TermsRequest[IssuedToken], kw_only=True):
     tenant: Name
 
 
-class UpdateTokenRequest(TermsRequest, kw_only=True):
+class UpdateTokenRequest(TermsRequest[TokenInfo], kw_only=True):
     token_id: Name
     active: bool | None = None
     clear: tuple[Annotated[str, one_of(*CLEARABLE)], ...] = ()
 
 
-class RevokeTokenRequest(ChangeRequest, kw_only=True):
+class RevokeTokenRequest(ChangeRequest[TokenInfo], kw_only=True):
     token_id: Name
 
 
-class ListTokensRequest(PagedRequest, kw_only=True):
+class ListTokensRequest(PagedRequest[Page[TokenInfo]], kw_only=True):
     tenant: OptionalName = None
     token_id: OptionalName = None
 
 
-class ListChangesRequest(PagedRequest, kw_only=True):
+class ListChangesRequest(PagedRequest[Page[Change]], kw_only=True):
     after_revision: Count = 0
 
 
-class LimitsStatusRequest(PagedRequest, kw_only=True):
+class LimitsStatusRequest(PagedRequest[Page[LimitStatus]], kw_only=True):
     tenant: OptionalName = None
 
 
-class UsageSummaryRequest(PagedRequest, kw_only=True):
+class UsageSummaryRequest(PagedRequest[Page[UsageRow]], kw_only=True):
     tenant: OptionalName = None
     start_day: OptionalDay = None
     end_day: OptionalDay = None
     group_by: tuple[Annotated[str, one_of(*GROUPINGS)], ...] = ()
 
 
-class ListUsageEventsRequest(PagedRequest, kw_only=True):
+class ListUsageEventsRequest(PagedRequest[Page[UsageEvent]], kw_only=True):
     tenant: OptionalName = None
     request_id: OptionalName = None
     start_time: Moment | None = None
     end_time: Moment | None = None
+
+
+RPC_REQUESTS: tuple[type[Request[Any]], ...] = (
+    CheckRequest,
+    UsageRequest,
+    BatchCheckRequest,
+    ExplainRequest,
+    RegisterRequest,
+    ConsentRequest,
+    UnregisterRequest,
+    GetBrokerRequest,
+    ListBrokersRequest,
+    ListCapabilitiesRequest,
+    IssueTokenRequest,
+    UpdateTokenRequest,
+    RevokeTokenRequest,
+    ListTokensRequest,
+    ListChangesRequest,
+    LimitsStatusRequest,
+    UsageSummaryRequest,
+    ListUsageEventsRequest,
+)

@@ -1,4 +1,4 @@
-"""Storage. It locks, gets, puts, pages and sums, and decides nothing."""
+"""Storage on SQLite or PostgreSQL. It locks, reads and writes, and decides nothing."""
 
 from authz.store.store import Store, open_store
 from authz.store.summaries import SummaryQuery, in_page_order

@@ -15,27 +15,27 @@ class Session(Protocol):
 
 
 class WritingSession(Session, Protocol):
-    # Rows that every tenant adds to are kept once for each lane, so that writers seldom meet.
+    # Totals that all tenants share have one row for each lane, so replicas seldom update the same.
     lane: int
 
     def write(self, sql: str, parameters: Sequence[object] = ()) -> None:
-        """Like `run`, but it may wait to be sent with the next `run`, or with the commit."""
+        """Like `run`, but the statement may be deferred until the next `run` or the commit."""
 
     def lock(self, kind: str, names: Iterable[str] = ("",)) -> None:
         """Exclude other writers of these names, from the next `run` to the transaction's end."""
 
     def announce(self, stamp: int) -> None:
-        """Say what the policy's stamp will be once this transaction has committed."""
+        """Tells other processes what the policy's stamp will be once this transaction commits."""
 
 
 class Engine(Protocol):
     """A database with the current schema. Whatever goes wrong in it is raised as Unavailable."""
 
     def stamp(self) -> int:
-        """The latest change's, or that of one which is being committed. Every Check asks."""
+        """The stamp of the latest policy change, even one still committing. Every Check asks."""
 
     def quick_read(self, sql: str) -> list[Row]:
-        """A small read, which neither queues behind reports nor waits long for an answer."""
+        """Runs a small query that has a short timeout, and does not queue behind slow reports."""
 
     def reading(self) -> AbstractContextManager[Session]:
         """A session in which each statement sees everything committed before it began."""
@@ -44,6 +44,6 @@ class Engine(Protocol):
         """A transaction, on disk when the block ends. One thread at a time may ask for one."""
 
     def break_stalls(self) -> None:
-        """Fail whatever has waited too long for an answer, so that its thread can try afresh."""
+        """Closes each connection that has waited too long for an answer, to free its thread."""
 
     def close(self) -> None: ...

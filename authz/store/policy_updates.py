@@ -1,38 +1,36 @@
-"""What has become of the policy since a process last looked.
+"""Reads the policy entries that have changed since a process last looked.
 
-Each change has a revision, which counts, and a stamp, which is random. A restore or a failover can
-take a database back and let it count up again, so only the stamp shows that it is the same history.
+Each change has a revision, which counts up, and a stamp, which is random. After a restore or a
+failover the same revisions can be used again, so only the stamp proves that history is the same.
 """
 
 from collections.abc import Callable
 
-import msgspec
-
-from authz.rules.policy.entries import KINDS, Entry, PolicyUpdate, Position
+from authz.rules.policy.entries import Entry, PolicyUpdate, Position
+from authz.store.documents import decode_policy
 from authz.store.engine import Row
 from authz.store.rows import POLICY
 
 
 def updates_since(known: Position, run: Callable[[str], list[Row]]) -> PolicyUpdate:
-    marks = [
+    positions = [
         Position(*row)
         for row in run(
             "select revision, stamp from changes "
             f"where revision in ({known.revision:d}, (select max(revision) from changes))"
         )
     ]
-    latest, rewound = max(marks, default=Position()), known not in (*marks, Position())
+    latest, rewound = max(positions, default=Position()), known not in (*positions, Position())
     if latest == known:
         return PolicyUpdate([], latest, rewound=False)
-    # These may be newer than `latest`, which does no harm: they will be read again.
+    # Some rows may be newer than `latest`. That is harmless: the next update reads them again.
     found = run(
         f"select {', '.join(POLICY.columns)} from policy "
         f"where revision > {0 if rewound else known.revision:d}"
     )
-    # Each row is let go as it is read, or a large policy would be in memory twice.
+    # Popping frees each row once it is decoded, so a large policy is not in memory twice.
     return PolicyUpdate([_entry(*found.pop()) for _ in range(len(found))], latest, rewound)
 
 
-def _entry(kind: str, name: str, cluster: str, revision: int, document: str | None) -> Entry:
-    decoded = None if document is None else msgspec.json.decode(document, type=KINDS[kind])
-    return Entry(kind, name, cluster, decoded)
+def _entry(kind: str, name: str, cluster: str, revision: int, text: str | None) -> Entry:
+    return Entry(kind, name, cluster, decode_policy(kind, text))

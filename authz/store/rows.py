@@ -19,7 +19,7 @@ _ROWS_A_STATEMENT = 64
 
 _encoder = msgspec.json.Encoder(order="deterministic")
 _offered = msgspec.json.Decoder(tuple[tuple[str, int], ...])
-_attempts = msgspec.json.Decoder(tuple[ChargedAttempt, ...])
+_STATUSES = {status.value: status for status in UsageStatus}
 
 
 class Table(NamedTuple):
@@ -68,11 +68,20 @@ def event_from_row(row: Row) -> Event:
     *plain, offered, status, latency_ms, attempts = row
     plain += (
         _offered.decode(offered) if offered else (),
-        status and UsageStatus(status),
+        status and _status(status),
         latency_ms,
-        _attempts.decode(attempts) if attempts else (),
+        tuple(map(_attempt, msgspec.json.decode(attempts))) if attempts else (),
     )
     return Event(*plain)
+
+
+def _status(stored: str) -> UsageStatus:
+    """A newer authz on the same store may have written a status that this one does not know."""
+    return _STATUSES.get(stored, UsageStatus.UNSPECIFIED)
+
+
+def _attempt(stored: dict[str, Any]) -> ChargedAttempt:
+    return msgspec.convert(stored | {"status": _status(stored["status"])}, ChargedAttempt)
 
 
 def get(session: Session, table: Table, by: tuple[str, ...], keys: Iterable[Row]) -> list[Row]:

@@ -1,23 +1,23 @@
-"""What can be read without a lock: the policy, and pages and sums of the books."""
+"""Opens a store, and does the reads that need no lock: policy updates, pages and sums."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike, fspath
 
-import msgspec
-
 from authz.errors import FailedPrecondition, InvalidArgument
 from authz.rules.budgets.events import Event
 from authz.rules.budgets.ledger import CircuitKey
 from authz.rules.budgets.limits import Spend
-from authz.rules.policy.entries import Change, PolicyUpdate, Position
+from authz.rules.policy.entries import PolicyUpdate, Position
 from authz.store import rows
+from authz.store.documents import decode_change
 from authz.store.engine import Engine, Row
 from authz.store.policy_updates import updates_since
 from authz.store.sqlite.engine import SqliteEngine
 from authz.store.summaries import Sum, SummaryQuery, page_of_sums
 from authz.store.transaction import Transaction
+from authz.values.changes import Change
 
 
 def is_url(location: str) -> bool:
@@ -40,7 +40,7 @@ def open_store(location: str | PathLike[str]) -> "Store":
 class Store:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self.stamp = engine.stamp  # Changes of policy move it, and usage does not.
+        self.stamp = engine.stamp  # changes with the policy, but not with usage
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
@@ -53,12 +53,12 @@ class Store:
     def updates_since(self, known: Position) -> PolicyUpdate:
         if known.revision:
             return updates_since(known, self.engine.quick_read)
-        with self.engine.reading() as session:  # All of it may take longer than a quick_read.
+        with self.engine.reading() as session:  # The whole policy is too large for a quick read.
             return updates_since(known, session.run)
 
     def changes(self, after: int, limit: int) -> list[Change]:
         found = self._select(rows.CHANGES, {"revision > ?": after}, limit)
-        return [msgspec.json.decode(document, type=Change) for *_, document in found]
+        return [decode_change(document) for *_, document in found]
 
     def open_circuits(self) -> list[CircuitKey]:
         return self.engine.quick_read(

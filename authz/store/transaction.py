@@ -1,7 +1,7 @@
 """What one write transaction can lock, get and put.
 
-Locks are taken before what they protect is read, and in this order: tenants, then circuits.
-A change of policy takes only its own.
+A lock is taken before the rows that it protects are read. To avoid deadlock, tenants are always
+locked before circuits, and a change of policy takes only the policy's lock.
 """
 
 import secrets
@@ -13,11 +13,12 @@ from msgspec.structs import astuple
 from authz.rules.budgets.events import Event
 from authz.rules.budgets.ledger import CircuitKey, CounterKey, Ledger, TotalKey
 from authz.rules.budgets.limits import Spend
-from authz.rules.policy.entries import Change, Entry, PolicyUpdate, Position
+from authz.rules.policy.entries import Entry, PolicyUpdate, Position
 from authz.rules.providers.breakers import Circuit
 from authz.store import rows
 from authz.store.engine import STAMP, Row, WritingSession
 from authz.store.policy_updates import updates_since
+from authz.values.changes import Change
 
 
 class Transaction:
@@ -25,15 +26,15 @@ class Transaction:
         self._session = session
 
     def probe(self, *, write: bool) -> None:
-        if write:  # enough, and random enough, to need new pages
+        if write:  # The row is large and random, so that it needs new pages on the disk.
             rows.put(self._session, rows.PROBES, [(self._session.lane, secrets.token_hex(32_768))])
-        # Also puts right what a change announced before it failed to commit.
+        # This also corrects a stamp that was announced by a change that then failed to commit.
         self._session.announce(self._session.run(STAMP)[0][0])
 
     def lock_policy(self, known: Position) -> PolicyUpdate:
-        """What has changed since, to which nobody else can now add."""
+        """Locks the policy, and returns the changes made after `known`."""
         self._session.lock("policy")
-        # Read here, because behind a pooler those who wait for the lock may have every connection.
+        # Reads on this connection: behind a pooler, the others may all be waiting for this lock.
         return updates_since(known, self._session.run)
 
     def lock_tenants(self, tenants: Iterable[str]) -> None:
@@ -83,17 +84,18 @@ class Transaction:
             rows.put(session, table, _rolled_up(ledger.added_totals, table, session.lane))
 
     def prune(self, before_reservation: str, before_day: str, limit: int) -> int:
-        """Remove some old events or, once there are none, old counters. Says how many."""
+        """Deletes some old events or, once there are none, old counters. Returns how many."""
         self._session.lock("pruning")
         events = rows.delete_first(self._session, rows.EVENTS, before_reservation, limit)
         return events or rows.delete_first(self._session, rows.COUNTERS, before_day, limit)
 
 
 def _rolled_up(totals: dict[TotalKey, tuple[int, ...]], table: rows.Table, lane: int) -> list[Row]:
+    """Sums the per-tenant totals into the rows of a table that has fewer key columns."""
     places = [rows.TOTALS.key.index(column) for column in table.key[:-1]]
     sums: dict[Row, Row] = {}
     for total_key, share in totals.items():
         key = (*[total_key[place] for place in places], lane)
         sums[key] = tuple(map(add, sums[key], share)) if key in sums else share
-    # No lock of ours covers these rows, so writers take them in one order and cannot deadlock.
+    # No tenant's lock covers these rows. Every writer updates them in key order, to avoid deadlock.
     return [(*key, *map(float, sums[key])) for key in sorted(sums)]

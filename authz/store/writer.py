@@ -1,23 +1,22 @@
-"""Group commit: one thread writes, and whatever arrives during a sync shares the next one.
+"""Group commit: one thread writes, and the writes that arrive during a sync share the next one.
 
-That thread is also the first to learn that the store is away, locked or full. When it has nothing
-to write it probes, which is how it notices with no traffic, and how service resumes.
+The same thread tracks the store's health. When it has nothing to write it probes the store, so it
+notices an outage even with no traffic, and notices when the outage is over.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import inf
 from time import monotonic
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from authz.errors import Unavailable
+from authz.errors import AuthzError, Unavailable
 from authz.store.batch_queue import TIMEOUT_SECONDS, TOO_SLOW, BatchQueue
 from authz.store.store import Store
 from authz.store.transaction import Transaction
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
-# Does the work of several items in one transaction. An item that fails yields its error.
-Handler = Callable[[Transaction, list[Any]], list[Any]]
 
 log = logging.getLogger("authz")
 
@@ -29,31 +28,39 @@ class Writer:
         self._store, self._on_commit = store, on_commit
         self._fault: str | None = None
         self._stalls_at = inf
-        self._queue = BatchQueue("authz-writer", self._commit, when_idle=self._probe)
+        self._queue = BatchQueue("authz-writer", when_idle=self._probe)
 
     def fault(self) -> str | None:
-        """Why the store is unusable, if it is."""
-        if self._fault is None and monotonic() > self._stalls_at:
+        """Why the store is unusable, or None if it is usable."""
+        if self._stalls_at is not inf and self._fault is None and monotonic() > self._stalls_at:
             return TOO_SLOW
         return self._fault
 
-    def submit(self, handler: Handler, item: object, size: int = 1) -> Any:
-        """Wait until the item is on disk. Neighbours with the same handler commit together."""
-        return self._queue.submit(handler, item, size)
+    def batched(
+        self, write: Callable[[Transaction, Sequence[Item]], Sequence[Result | AuthzError]]
+    ) -> Callable[[Item, int], Result]:
+        """Returns a function that queues an item of some size, and waits until it is on disk.
+
+        `write` gets all the items that are waiting, and handles them in one transaction.
+        """
+
+        def commit(items: Sequence[Item]) -> Sequence[Result | AuthzError]:
+            return self._commit(lambda transaction: write(transaction, items))
+
+        return lambda item, size: self._queue.submit(commit, item, size)
 
     def run(self, work: Callable[[Transaction], Result]) -> Result:
-        """Do one piece of work in a transaction of its own."""
+        """Does one piece of work in a transaction of its own."""
         given_up_at = monotonic() + TIMEOUT_SECONDS
 
-        def unless_given_up(transaction: Transaction, _: object) -> list[Result]:
+        def unless_given_up(transaction: Transaction, _: Sequence[None]) -> list[Result]:
             outcome = work(transaction)
-            # Or an approval whose caller has moved on could land after a later refusal.
+            # Otherwise an approval whose caller has timed out could commit after a later refusal.
             if monotonic() > given_up_at:
                 raise Unavailable(TOO_SLOW)
             return [outcome]
 
-        result: Result = self.submit(unless_given_up, None)
-        return result
+        return self.batched(unless_given_up)(None, 1)
 
     def break_stalls(self) -> None:
         self._store.engine.break_stalls()
@@ -62,15 +69,20 @@ class Writer:
         self._queue.close()
         self._fault = "the authority is closed"
 
-    def _commit(self, handler: Handler, items: list[Any]) -> list[Any]:
+    def _commit(self, work: Callable[[Transaction], Result]) -> Result:
         began = monotonic()
-        outcomes = self._transact(lambda transaction: handler(transaction, items))
+        result = self._transact(work)
         if self._on_commit:
-            self._on_commit(monotonic() - began)
-        return outcomes
+            try:
+                self._on_commit(monotonic() - began)
+            except (
+                BaseException
+            ):  # The work is on disk, so its callers must hear that it succeeded.
+                log.exception("on_commit raised; the transaction was committed all the same")
+        return result
 
     def _probe(self) -> None:
-        # Only a write shows that a full disk has room again, but a healthy store is left unworn.
+        # Only a write shows that a full disk has room again. A healthy store is only read.
         self._transact(lambda transaction: transaction.probe(write=self._fault is not None))
         if self._fault:
             log.info("the store is usable again")
@@ -83,7 +95,7 @@ class Writer:
                 return work(transaction)
         except Unavailable as error:
             if self._fault != str(error):
-                log.error("%s: %s", error, error.__cause__ or "a change was given up")
+                log.error("%s: %s", error, error.__cause__ or "a change was rolled back")
             self._fault = str(error)
             raise
         finally:

@@ -1,4 +1,4 @@
-"""The little of ASGI that the middleware and the HTTP door both speak."""
+"""The ASGI types and helpers that the middleware and the HTTP server share."""
 
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
@@ -13,7 +13,7 @@ Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 
 async def read_body(receive: Receive, limit: int) -> tuple[bytes, bool]:
-    """The body until it passes `limit` or its sender leaves, and whether that is all of it."""
+    """Reads until the body ends or passes `limit`. Also returns whether the body is complete."""
     body = bytearray()
     while len(body) <= limit and (message := await receive())["type"] == "http.request":
         body += message.get("body", b"")

@@ -15,7 +15,7 @@ Headers = Mapping[str, str]
 
 
 def header_map(pairs: Iterable[tuple[str, str | bytes]]) -> dict[str, str]:
-    """Repeats are joined, as HTTP has it, so that a doubled token or key matches nothing."""
+    """Joins a repeated header with commas, as HTTP does, so a repeated token or key is invalid."""
     headers: dict[str, str] = {}
     for name, value in pairs:
         text = value if isinstance(value, str) else value.decode(errors="replace")
@@ -33,13 +33,13 @@ def credentials(headers: Headers) -> dict[str, str]:
 
 
 def number_in(headers: Headers, name: str) -> int | None:
-    """A header's whole number, if it holds one that a count may be."""
+    """Returns a header's value as a count, or None if it is not a valid one."""
     given = headers.get(name, "").strip()
     return int(given) if given.isdecimal() and len(given) < len(str(MAX_COUNT)) else None
 
 
 def given_request_id(headers: Headers, name: str = REQUEST_ID) -> str | None:
-    """An id only correlates, so one that could not be echoed or logged is passed over."""
+    """Ignores an id that cannot be echoed or logged, because ids never affect a decision."""
     given = headers.get(name)
     return given if given and can_echo(given := given.strip()) else None
 
@@ -49,5 +49,5 @@ def can_echo(text: str) -> bool:
 
 
 def request_ids() -> Iterator[str]:
-    """New ids, without end. Threads may share the iterator."""
+    """An endless iterator of new request ids, which threads may share."""
     return map(f"req_{secrets.token_hex(6)}%08x".__mod__, count())

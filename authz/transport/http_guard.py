@@ -1,6 +1,6 @@
-"""Guarding an HTTP request: what of it is checked, and what its sender is told of a no.
+"""Guarding an HTTP request: which parts are checked, and the response to a denial.
 
-The proxies' doors and the middleware all go by this, so that tenants see one behaviour.
+The middleware, Envoy's service and forward-auth share this, so tenants see the same behaviour.
 """
 
 import json
@@ -24,6 +24,7 @@ _STATUSES = {
     Reason.TOKEN_EXPIRED: HTTPStatus.UNAUTHORIZED,
     Reason.GATEWAY_MISMATCH: HTTPStatus.UNAUTHORIZED,
     Reason.REQUEST_TOO_LARGE: HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    Reason.POLICY_UNSUPPORTED: HTTPStatus.SERVICE_UNAVAILABLE,
     Reason.NO_PROVIDER: HTTPStatus.SERVICE_UNAVAILABLE,
     Reason.REQUEST_BUDGET_EXHAUSTED: HTTPStatus.TOO_MANY_REQUESTS,
     Reason.UNIT_BUDGET_EXHAUSTED: HTTPStatus.TOO_MANY_REQUESTS,
@@ -31,15 +32,21 @@ _STATUSES = {
 }
 
 
-def refuse_unset(check: Mapping[str, object]) -> None:
-    """A null is more often a missing header, session or variable than a choice."""
-    for name in ("broker_id", "role", "token"):
-        if check.get(name, "") is None:
-            raise InvalidArgument.at(name, "must not be null, since that would skip its stage")
+def null_identities(check: Mapping[str, object]) -> list[str]:
+    """Names the fields that are given as null, where null skips a stage.
+
+    Such a null is more often a missing header, session or variable than a choice.
+    """
+    return [name for name in ("broker_id", "role", "token") if check.get(name, "") is None]
+
+
+def refuse_null_identities(check: Mapping[str, object]) -> None:
+    for name in null_identities(check):
+        raise InvalidArgument.at(name, "must not be null, since that would skip its stage")
 
 
 def body_size(headers: Headers, body: bytes) -> int:
-    """As far as is known, when `body` may be only its beginning."""
+    """The size of the whole body, of which `body` may be only the beginning."""
     stated = (number_in(headers, name) or 0 for name in _LENGTHS)
     return max(len(body), *stated)
 
@@ -49,7 +56,7 @@ def target_of(headers: Headers, size: int, url: str = "") -> dict[str, object]:
 
 
 def body_text(headers: Headers, body: bytes, *, whole: bool = True) -> str | Denial:
-    """The body, for the payment guard. What the guard cannot read must not get past it."""
+    """Returns the body as text for the payment guard, or a denial if the guard cannot read it."""
     if len(body) > MAX_CONTENT_BYTES:
         message = f"the body is larger than the limit of {MAX_CONTENT_BYTES:,} bytes; send less"
         return Denial(Reason.REQUEST_TOO_LARGE, message)
@@ -58,7 +65,7 @@ def body_text(headers: Headers, body: bytes, *, whole: bool = True) -> str | Den
     if body and headers.get("content-encoding", "").lower() not in ("", "identity"):
         return _unreadable("is compressed", "send it uncompressed")
     try:
-        if b"\0" not in body:  # UTF-16 has them, and would otherwise pass for UTF-8
+        if b"\0" not in body:  # UTF-16 text has NUL bytes, and would otherwise decode as UTF-8.
             return body.decode()
     except UnicodeDecodeError:
         pass
@@ -74,7 +81,7 @@ def _unreadable(cause: str, remedy: str) -> Denial:
 
 
 def usage_status(http_status: int) -> UsageStatus:
-    """How a call ended, going by its response. Zero is no response."""
+    """How a call ended, judging by its HTTP status. Zero means that there was no response."""
     if http_status >= HTTPStatus.INTERNAL_SERVER_ERROR:
         return UsageStatus.UPSTREAM_ERROR
     if http_status >= HTTPStatus.BAD_REQUEST:
@@ -100,10 +107,10 @@ def rejection(cause: Decision | AuthzError, request_id: str) -> Rejection:
             headers["retry-after"] = str(min(max(int(wait) + 1, 1), SECONDS_A_DAY))
     elif isinstance(cause, InvalidArgument):
         reason, message, status = cause.code, str(cause), HTTPStatus.FORBIDDEN
-    else:  # Not the tenant's to mend, or to know more of.
+    else:  # The tenant cannot fix this error, so it is given no details.
         reason, status = cause.code, HTTPStatus.SERVICE_UNAVAILABLE
         message = "the authority cannot decide now; retry shortly"
         if isinstance(cause, Unauthenticated | Forbidden):
-            message = "this service may not ask the authority; its operator must mend its key"
+            message = "this service may not ask the authority; its operator must fix its key"
     body = {"allowed": False, "reason": reason, "message": message, "request_id": request_id}
     return Rejection(int(status), headers, json.dumps(body))

@@ -1,4 +1,4 @@
-"""Records to protobuf messages and back. Their fields share names, so nothing is listed twice."""
+"""Converts records to protobuf messages and back, by the field names that they share."""
 
 import re
 from collections.abc import Iterator
@@ -12,9 +12,11 @@ from google.protobuf.descriptor import FieldDescriptor, MethodDescriptor
 from google.protobuf.message import Message
 
 from authz.errors import InvalidArgument
+from authz.rules.requests import RPC_REQUESTS
 from authz.v1 import admin_pb2, service_pb2
 from authz.values.paging import Page
-from authz.values.validation import problems_of
+from authz.values.records import Request
+from authz.values.validation import problems_of, read
 
 M = TypeVar("M", bound=Message)
 
@@ -22,7 +24,7 @@ SERVICES = (
     service_pb2.DESCRIPTOR.services_by_name["AuthzService"],
     admin_pb2.DESCRIPTOR.services_by_name["AdminService"],
 )
-# Their responses hold no map or Struct, so protobuf's constructor, thrice as quick, can make them.
+# These responses hold no map or Struct, so protobuf's much quicker constructor can build them.
 _CONSTRUCTIBLE = frozenset({"check", "batch_check", "usage"})
 
 
@@ -30,14 +32,19 @@ class Rpc(NamedTuple):
     operation: str  # the name of the Authority's method
     service: str
     name: str
+    record: type[Request[Any]]
     request_type: type[Message]
     response_type: type[Message]
-    # The response's field that holds the result, unless the result is the whole response.
+    # The response's field that holds the result, or None if the result is the whole response.
     result_field: str | None
 
     @property
     def path(self) -> str:
         return f"/{self.service}/{self.name}"
+
+    def parse(self, fields: dict[str, Any]) -> Request[Any]:
+        request: Request[Any] = read(self.record, fields)
+        return request
 
     def response_fields(self, result: object) -> dict[str, Any]:
         """What an operation returned, in the shape of its response."""
@@ -58,7 +65,7 @@ class Rpc(NamedTuple):
         return self.response_type(**fields)
 
     def result_in(self, fields: dict[str, Any]) -> object:
-        """The inverse of `response_fields`, short of making records."""
+        """The inverse of `response_fields`, except that it leaves records as dicts."""
         if "next_page_token" in fields:
             return {"items": fields.pop(str(self.result_field)), **fields}
         return fields.get(self.result_field) if self.result_field else fields or None
@@ -66,7 +73,7 @@ class Rpc(NamedTuple):
 
 @lru_cache(maxsize=2)
 def _midnight(moment: datetime) -> dict[str, int]:
-    """Protobuf converts a datetime in Python, more slowly than it builds all the rest."""
+    """Cached, because protobuf takes longer to convert a datetime than to build the response."""
     return {"seconds": int(moment.timestamp())}
 
 
@@ -76,6 +83,7 @@ def _rpc(method: MethodDescriptor) -> Rpc:
         operation=re.sub("(?<=.)(?=[A-Z])", "_", method.name).lower(),
         service=method.containing_service.full_name,
         name=method.name,
+        record=next(kind for kind in RPC_REQUESTS if kind.__name__ == method.input_type.name),
         request_type=message_factory.GetMessageClass(method.input_type),
         response_type=message_factory.GetMessageClass(method.output_type),
         result_field=first.name if first and first.message_type else None,
@@ -83,13 +91,14 @@ def _rpc(method: MethodDescriptor) -> Rpc:
 
 
 RPCS = {rpc.operation: rpc for service in SERVICES for rpc in map(_rpc, service.methods)}
+RPCS_BY_RECORD = {rpc.record: rpc for rpc in RPCS.values()}
 
 
 def fields_of(message: Message, with_defaults: bool = False) -> dict[str, Any]:
     """The fields that a message has set, as plain values.
 
-    `with_defaults` reads as a client should: an unsent zero is there, and an enum's value from a
-    later version is UNSPECIFIED.
+    A client reads `with_defaults`. Fields that protobuf left out then have their zero values, and
+    an enum value from a newer server becomes UNSPECIFIED.
     """
     fields = {}
     for field, value in _with_defaults(message) if with_defaults else message.ListFields():
@@ -111,7 +120,7 @@ def _with_defaults(message: Message) -> Iterator[tuple[Any, Any]]:
 
 @cache
 def _scalar_name(field: FieldDescriptor) -> str | None:
-    """A descriptor makes each of its attributes anew whenever it is asked."""
+    """Cached, because a descriptor builds each of its attributes again on every access."""
     return None if field.enum_type or field.message_type or field.is_repeated else field.name
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 
 from authz.errors import AuthzError, InvalidArgument
 from authz.values.fields import (
-    CapabilityName,
+    CommonCapabilityName,
+    CommonName,
     Content,
     Count,
     Credential,
@@ -16,10 +17,12 @@ from authz.values.fields import (
     OptionalName,
     Url,
 )
-from authz.values.records import Record
+from authz.values.records import Record, Request, Result
 
 
 class Reason(StrEnum):
+    """What decided a Check. UNSPECIFIED stands for a reason that only a newer authz knows."""
+
     UNSPECIFIED = "REASON_UNSPECIFIED"
     ALLOWED = "REASON_ALLOWED"
     TOKEN_MISSING = "REASON_TOKEN_MISSING"
@@ -54,11 +57,15 @@ class Reason(StrEnum):
 
 
 class BrowserOwner(Record, kw_only=True):
+    """The agent and user that own a browser resource."""
+
     agent: Name
     user: Name
 
 
 class Browser(Record, kw_only=True):
+    """Who drives a browser session, and the limits that they ask for."""
+
     agent: OptionalName = None
     user: OptionalName = None
     max_session_cost_usd: Dollars | None = None
@@ -67,43 +74,14 @@ class Browser(Record, kw_only=True):
 
 
 class Target(Record, kw_only=True):
+    """Where a proxy would send the request."""
+
     url: Url = ""
     origin: Url | None = None
     request_bytes: Count | None = None
 
     def __repr__(self) -> str:
-        return "Target(...)"  # URLs carry secrets, and reprs reach logs
-
-
-class Question(Record, kw_only=True):
-    """All of a Check but its token."""
-
-    capability: CapabilityName
-    broker_id: Name | None = None
-    role: Name | None = None
-    cluster: OptionalName = None
-    gateway: Credential | None = None
-    request_id: OptionalName = None
-    idempotency_key: OptionalName = None
-    units: Count | None = None
-    cost_usd: Dollars | None = None
-    dry_run: bool = False
-    content: Content = ""
-    browser: Browser | None = None
-    target: Target | None = None
-    provider: OptionalName = None
-    path: Url = ""
-
-    def __post_init__(self) -> None:
-        if self.role is not None and self.broker_id is None:
-            raise InvalidArgument.at("role", "needs a broker_id, since roles belong to brokers")
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(capability={self.capability!r}, ...)"
-
-
-class CheckRequest(Question, kw_only=True):
-    token: Credential | None = None
+        return "Target(...)"  # A URL can hold a secret, and a repr can end up in a log.
 
 
 class Budget(Record):
@@ -126,7 +104,7 @@ class Obligations(Record):
 
 
 class Denial(NamedTuple):
-    """A stage's no."""
+    """Why a stage denied a request."""
 
     reason: Reason
     message: str
@@ -153,14 +131,47 @@ class Decision(Record):
         return self.allowed
 
     def require(self) -> Self:
-        """This decision if it allows. Otherwise raises Denied, or CapabilityDrifted."""
+        """Returns this decision if it allows. Otherwise raises Denied or CapabilityDrifted."""
         if self.allowed:
             return self
         raise (CapabilityDrifted if self.reason is Reason.CAPABILITY_DRIFTED else Denied)(self)
 
 
+class Question(Request[Result], kw_only=True):
+    """The fields that Check and Explain share: all but the token."""
+
+    capability: CommonCapabilityName
+    broker_id: CommonName | None = None
+    role: CommonName | None = None
+    cluster: OptionalName = None
+    gateway: Credential | None = None
+    request_id: OptionalName = None
+    idempotency_key: OptionalName = None
+    units: Count | None = None
+    cost_usd: Dollars | None = None
+    dry_run: bool = False
+    content: Content = ""
+    browser: Browser | None = None
+    target: Target | None = None
+    provider: OptionalName = None
+    path: Url = ""
+
+    def __post_init__(self) -> None:
+        if self.role is not None and self.broker_id is None:
+            raise InvalidArgument.at("role", "needs a broker_id, since roles belong to brokers")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(capability={self.capability!r}, ...)"
+
+
+class CheckRequest(Question[Decision], kw_only=True):
+    """One item of `batch_check`. It has the arguments of `check` as its fields."""
+
+    token: Credential | None = None
+
+
 class Denied(AuthzError):
-    """A denial, raised on request by `require()`."""
+    """Raised by `Decision.require()` and by `spend` for a denial, which is in `decision`."""
 
     code = "PERMISSION_DENIED"
 
@@ -174,3 +185,11 @@ class Denied(AuthzError):
 
 class CapabilityDrifted(Denied):
     """An upgrade changed what the broker asks for, and its user must consent again."""
+
+
+def unsupported_policy(subject: str, unknown_keys: tuple[str, ...]) -> Denial:
+    return Denial(
+        Reason.POLICY_UNSUPPORTED,
+        f"a newer authz stored {', '.join(unknown_keys)} for {subject}, which this version cannot "
+        "enforce; upgrade this server",
+    )

@@ -7,12 +7,17 @@ from authz.values.records import Record
 
 
 class StageOutcome(StrEnum):
+    """How a stage came out. UNSPECIFIED stands for an outcome that only a newer authz knows."""
+
+    UNSPECIFIED = "STAGE_OUTCOME_UNSPECIFIED"
     PASSED = "STAGE_OUTCOME_PASSED"
     DENIED = "STAGE_OUTCOME_DENIED"
     SKIPPED = "STAGE_OUTCOME_SKIPPED"
 
 
 class Stage(Record):
+    """One stage of an explained Check."""
+
     name: str
     outcome: StageOutcome
     message: str

@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 
 def parse(data: bytes, parser: Callable[[bytes], T], source: str) -> T:
+    """Runs `parser`. Whatever is wrong becomes an InvalidArgument that names `source`."""
     try:
         return parser(data)
     except UnicodeError:
@@ -32,9 +33,9 @@ def parse_toml(data: bytes) -> dict[str, Any]:
 
 
 def parse_json(data: bytes) -> Any:
-    """JSON in which a repeated key is an error, since the last would win without a word."""
+    """Parses JSON. A repeated key is an error, because the last one would silently win."""
     try:
-        return _decode_without_repeats(data.decode())  # Every Check over HTTP comes this way.
+        return _decode_without_repeats(data.decode())  # the quick path, for ordinary input
     except ValueError:
         document, repeats = _parse_json(data)
     if repeats:
@@ -92,7 +93,7 @@ def _parse_json(data: bytes) -> tuple[Any, list[Problem]]:
 
 
 def _json_mistake(error: json.JSONDecodeError) -> str:
-    """The parser says what it expected, which is seldom what the author did."""
+    """Names the author's likely mistake. The parser's own message says only what it expected."""
     before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if not (before or after):
         return "it is empty"
@@ -104,14 +105,15 @@ def _json_mistake(error: json.JSONDecodeError) -> str:
 
 
 def _masked(problem: Problem, value: Any, section: str, label: str) -> Problem:
+    """Replaces each key in the problem's path that may be a secret with its entry's label."""
     path: list[str | int] = []
     for key in problem.path:
         try:
             value = value[key]
-        except (LookupError, TypeError):  # a key that is required, and so not the user's text
+        except (LookupError, TypeError):  # A missing key is one of ours, so it is no secret.
             path.append(key)
             continue
-        # A slipped brace can put an entry anywhere, so it is also known by its label.
+        # A misplaced brace can put an entry at any depth, so entries are recognised by their label.
         entry = isinstance(value, dict) and label in value
         stray = not path and not did_you_mean(str(key), [section])
         if entry and isinstance(value[label], str) and (path or stray):

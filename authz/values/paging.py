@@ -7,7 +7,7 @@ from typing import Annotated, Generic, TypeVar
 
 from authz.errors import InvalidArgument
 from authz.values import fields
-from authz.values.records import Record
+from authz.values.records import Record, Request, Result
 
 T = TypeVar("T")
 
@@ -16,7 +16,10 @@ _LONGEST_PAGE_TOKEN = 8192
 
 
 class Page(Record, Generic[T]):
-    """Part of a list. To go on, repeat the call with `page_token=page.next_page_token`."""
+    """One page of a list: 100 items unless `page_size` says otherwise, and at most 1,000.
+
+    A loop over a Page stops at the end of that page. `authz.paginate` goes through every page.
+    """
 
     items: tuple[T, ...]
     next_page_token: str = ""
@@ -28,13 +31,13 @@ class Page(Record, Generic[T]):
         return len(self.items)
 
 
-class PagedRequest(Record, kw_only=True):
+class PagedRequest(Request[Result], kw_only=True):
     page_size: Annotated[int, fields.whole_number_up_to(fields.MAX_LIST)] = 0
     page_token: Annotated[str, fields.text_up_to(_LONGEST_PAGE_TOKEN)] = ""
 
     @property
     def lookahead(self) -> int:
-        """How many items to fetch: one more than fits shows that there is a next page."""
+        """How many items to fetch. One more than the page holds shows whether another follows."""
         return (self.page_size or _DEFAULT_PAGE_SIZE) + 1
 
     def after(self, width: int) -> tuple[str, ...]:
@@ -58,4 +61,4 @@ class PagedRequest(Record, kw_only=True):
 
 
 def bad_page_token() -> InvalidArgument:
-    return InvalidArgument.at("page_token", "is not one that this list gave out")
+    return InvalidArgument.at("page_token", "is not a token that this list returned")

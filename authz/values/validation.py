@@ -1,21 +1,22 @@
-"""Read untrusted values into records, reporting every problem at its exact place.
+"""Reads untrusted values into records, and reports every problem at its exact place.
 
-A record's annotations are its schema: `Annotated[T, rule]` names the function that accepts a
-value or raises ValueError. msgspec's own conversion is not used for input, because it stops at
-the first problem and leaves the keys of mappings out of its paths.
+A record's annotations are its schema. In `Annotated[T, rule]`, the rule is a function that returns
+the value to keep, or raises ValueError.
+
+Why not a library? msgspec stops at the first problem, and leaves mapping keys out of its paths.
+The built-in constraints of msgspec and pydantic cannot express our rules, such as sizes in bytes.
+pydantic calling our rules is no quicker on a Check, takes ten times as long to import, and would
+still need a schema translator and our wording. `python -m benchmarks.validation` measures this.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import Enum
-from functools import cache, wraps
-from inspect import signature
+from functools import cache
 from types import NoneType, UnionType
 from typing import (
     Annotated,
     Any,
-    Concatenate,
-    ParamSpec,
     TypeVar,
     Union,
     get_args,
@@ -27,13 +28,10 @@ import msgspec
 
 from authz.errors import InvalidArgument, Problem, did_you_mean
 
-P = ParamSpec("P")
 T = TypeVar("T")
-Owner = TypeVar("Owner")
-Result = TypeVar("Result")
 Reader = Callable[[Any], Any]
 
-# Enough to mend a file in one go, and a bound on the work that a hopeless input causes.
+# Enough to fix a file in one pass, while bounding the work that a hopeless input causes.
 _MOST_PROBLEMS = 100
 
 
@@ -42,9 +40,9 @@ def read(kind: type[T], value: object, at: str | None = None) -> T: ...
 @overload
 def read(kind: object, value: object, at: str | None = None) -> Any: ...
 def read(kind: Any, value: object, at: str | None = None) -> Any:
-    """`value` as a `kind`, or InvalidArgument. `at` names the value in error paths."""
+    """Returns `value` as a `kind`, or raises InvalidArgument. `at` names the value in errors."""
     try:
-        return _reader(kind)(value)
+        return reader_of(kind)(value)
     except ValueError as error:
         raise InvalidArgument(problems_of(error, *([at] if at else []))) from None
 
@@ -58,37 +56,6 @@ def within(*path: str) -> Iterator[None]:
         raise InvalidArgument(problems_of(error, *path)) from None
 
 
-def takes(
-    request_type: Callable[P, T],
-) -> Callable[[Callable[[Owner, T], Result]], Callable[Concatenate[Owner, P], Result]]:
-    """Let a method be called with the fields of `request_type`, and hand it the valid record."""
-
-    def decorate(method: Callable[[Owner, T], Result]) -> Callable[Concatenate[Owner, P], Result]:
-        read_request = _reader(request_type)
-
-        @wraps(method)
-        def call(self: Owner, /, **fields: object) -> Result:
-            return method(self, read_request(fields))
-
-        return declares(request_type)(call)
-
-    return decorate
-
-
-def declares(
-    request_type: Callable[P, object],
-) -> Callable[[Callable[Concatenate[Owner, ...], Result]], Callable[Concatenate[Owner, P], Result]]:
-    """Give a method that validates its own `**fields` the signature of `request_type`."""
-
-    def decorate(method: Any) -> Any:
-        declared = signature(method)
-        parameters = [declared.parameters["self"], *signature(request_type).parameters.values()]
-        method.__signature__ = declared.replace(parameters=parameters)
-        return method
-
-    return decorate
-
-
 def at_most(count: int) -> Reader:
     """A rule for `Annotated` lists that refuses a long one before reading its items."""
 
@@ -100,14 +67,14 @@ def at_most(count: int) -> Reader:
 
 
 def problems_of(error: ValueError, *path: str | int) -> list[Problem]:
-    """What `error` complains of, seen from `path` above it."""
+    """The problems that `error` reports, with `path` put in front of each one's own path."""
     if isinstance(error, InvalidArgument):
         return [Problem((*path, *inner), complaint) for inner, complaint in error.problems]
     return [Problem(path, str(error))]
 
 
 def wrong_type(wanted: str, value: object) -> ValueError:
-    """Says what kind of thing was given, and never the value, which may be a secret."""
+    """The error names the type that was given, but never the value, which may be a secret."""
     kinds = {
         NoneType: "null",
         bool: "true or false",
@@ -121,18 +88,19 @@ def wrong_type(wanted: str, value: object) -> ValueError:
 
 
 @cache
-def _reader(annotation: Any) -> Reader:
+def reader_of(annotation: Any) -> Reader:
+    """Builds, once for each type, the function that reads a value of that type."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         base, rule = arguments
-        return _guarded(rule, _reader(base)) if get_origin(base) in (tuple, frozenset) else rule
+        return _guarded(rule, reader_of(base)) if get_origin(base) in (tuple, frozenset) else rule
     if origin in (Union, UnionType):
-        present = _reader(arguments[0])
+        present = reader_of(arguments[0])
         return lambda value: None if value is None else present(value)
     if origin in (tuple, frozenset):
-        return _list_reader(origin, _reader(arguments[0]))
+        return _list_reader(origin, reader_of(arguments[0]))
     if origin is dict:
-        return _mapping_reader(*map(_reader, arguments))
+        return _mapping_reader(*map(reader_of, arguments))
     if annotation is Any:
         return lambda value: value
     if annotation is bool:
@@ -186,14 +154,17 @@ def _mapping_reader(read_key: Reader, read_item: Reader) -> Reader:
 
 def _record_reader(kind: type[msgspec.Struct]) -> Reader:
     fields = msgspec.structs.fields(kind)
-    readers = {field.name: _reader(field.type) for field in fields}
+    readers = {field.name: reader_of(field.type) for field in fields}
     required = {field.name for field in fields if field.required}
 
     def read_field(key: Any, item: object) -> object:
         if key not in readers:
             hint = did_you_mean(str(key), readers) or f"; the keys are {', '.join(readers)}"
             raise ValueError("is not a known key" + hint)
-        return readers[key](item)
+        try:
+            return readers[key](item)
+        except TypeError:  # A cached rule cannot hash a list or an object.
+            raise wrong_type("text", item) from None
 
     def read_record(value: object) -> msgspec.Struct:
         if not isinstance(value, dict):
@@ -201,9 +172,12 @@ def _record_reader(kind: type[msgspec.Struct]) -> Reader:
                 raise wrong_type("an object", value)
             value = msgspec.structs.asdict(value)
         try:
-            return kind(**{key: readers[key](item) for key, item in value.items()})
+            valid = {}
+            for key, item in value.items():
+                valid[key] = readers[key](item)
+            return kind(**valid)
         except (KeyError, TypeError, ValueError):
-            pass  # Every Check comes through here, so only a bad value pays for the slow reading.
+            pass  # The slower reading below finds every problem. Only a bad value pays for it.
         problems = [Problem((name,), "is required") for name in sorted(required - value.keys())]
         items = read_each(value.items(), read_field, problems)
         return kind(**dict(zip(value, items, strict=True)))

@@ -17,10 +17,11 @@ from authz.rules.budgets.ledger import Ledger
 from authz.rules.budgets.limits import Limit, Spend
 from authz.rules.budgets.windows import SECONDS_A_DAY, day_at
 from authz.rules.policy.config import Config
-from authz.rules.policy.entries import Change, ChangeKind, Entry
+from authz.rules.policy.entries import Entry
 from authz.rules.tenants.tokens import ISSUED, Terms, Token, digest_of, token_id_of
 from authz.store import Store, open_store
 from authz.store.store import is_url
+from authz.values.changes import Change, ChangeKind
 from benchmarks.speed.workload import MANIFEST, REQUESTED
 
 DAYS = 30

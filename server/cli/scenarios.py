@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from datetime import date, datetime
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 import yaml
 
-from authz import Authority
+from authz.authority.core import Core
 from authz.authority.files import FilePath, load
 from authz.errors import AuthzError, InvalidArgument, Problem, did_you_mean
 from authz.transport.protobuf import RPCS, Rpc
@@ -38,7 +39,7 @@ Object = Annotated[Fields, _an_object]
 class ExpectedError(Record):
     code: Name
     field: Name | None = None
-    message: Name | None = None  # a part of it
+    message: Name | None = None  # text that the message must contain
 
 
 class Step(Record):
@@ -73,7 +74,7 @@ def _step(value: object) -> Step | Wait:
 
 
 def _unknown_fields(expected: Fields, rpc: Rpc) -> Iterator[Problem]:
-    """A misspelt `alowed: false` would hold of every answer, so it is refused."""
+    """Refuses misspelt fields, because `alowed: false` would match every answer."""
 
     def walk(value: object, message: Any, *path: str | int) -> Iterator[Problem]:
         if message is None or message.file.package == "google.protobuf":
@@ -122,7 +123,7 @@ class _Loader(yaml.SafeLoader):
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:  # The last would win, and an expectation be lost.
+                if key.value in seen:  # YAML would keep the last, and lose an expectation.
                     raise yaml.MarkedYAMLError(None, None, "a key is repeated", key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
@@ -132,7 +133,7 @@ def load_suite(path: FilePath) -> Suite:
     def parse(data: bytes) -> Suite:
         try:
             return read(Suite, yaml.load(data, _Loader))
-        except yaml.MarkedYAMLError as error:  # Its own text would quote the line.
+        except yaml.MarkedYAMLError as error:  # Its message would quote the line, secrets and all.
             line = f" (line {error.problem_mark.line + 1})" if error.problem_mark else ""
             raise ValueError(f"is not valid YAML: {error.problem}{line}") from None
         except yaml.YAMLError:
@@ -147,7 +148,7 @@ class Runner(NamedTuple):
     wait: Callable[[float], None]
 
     def failures(self, suite: Suite, scenario: Scenario) -> list[str]:
-        """What went otherwise than expected, in the first step where anything did."""
+        """Runs a scenario, and returns the unmet expectations of its first failing step."""
         saved: Fields = {}
         for part, steps in (("setup step", suite.setup), ("step", scenario.steps)):
             for number, step in enumerate(steps, 1):
@@ -183,8 +184,9 @@ class Runner(NamedTuple):
         yield from (each + because for each in _differences(expect, response, ""))
 
 
-def call_library(authority: Authority, operation: str, fields: Fields) -> Fields:
-    response = RPCS[operation].response_fields(getattr(authority, operation)(**fields))
+def _call_core(core: Core, operation: str, fields: Fields) -> Fields:
+    rpc = RPCS[operation]
+    response = rpc.response_fields(core.perform(rpc.parse(fields)))
     as_json: Fields = msgspec.json.decode(msgspec.json.encode(response))
     return as_json
 
@@ -192,19 +194,18 @@ def call_library(authority: Authority, operation: str, fields: Fields) -> Fields
 def run_offline(folder: Path, suite: Suite, scenario: Scenario) -> list[str]:
     """The scenario's failures on a throwaway store, where time moves only by `wait`."""
     waits = [suite.now.timestamp() if suite.now else time.time()]
-    with Authority(
+    core = Core(
         ":memory:",
         tokens=suite.tokens and folder / suite.tokens,
         config=suite.config and folder / suite.config,
         clock=lambda: sum(waits),
-    ) as authority:
-        return Runner(folder, partial(call_library, authority), waits.append).failures(
-            suite, scenario
-        )
+    )
+    with closing(core):
+        return Runner(folder, partial(_call_core, core), waits.append).failures(suite, scenario)
 
 
 def _resolved(value: Any, saved: Fields) -> Any:
-    """With `$name.field` replaced from the saved responses, and YAML's dates put back as text."""
+    """Replaces `$name.field` from the saved responses, and turns YAML's dates back into text."""
     if isinstance(value, dict):
         return {key: _resolved(item, saved) for key, item in value.items()}
     if isinstance(value, list):
@@ -236,5 +237,5 @@ def _differences(expected: Any, actual: Any, path: str) -> Iterator[str]:
 
 
 def _is_unsent(value: object) -> bool:
-    """Protobuf leaves these out. A 0 is not among them, since absent means unlimited."""
+    """Whether protobuf leaves the value out. 0 does not count: an absent limit is unlimited."""
     return value is False or value in ("", [], {})

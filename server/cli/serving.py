@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from authz.authority.authority import DEFAULT_RETENTION_DAYS
+from authz.authority.core import DEFAULT_RETENTION_DAYS
 from authz.store import copying
 
 from ..process.addresses import Address

@@ -1,4 +1,4 @@
-"""Who may call: the keys file, and what each role may do. What no role lists, nobody may do."""
+"""Caller keys, and what each role may do. An operation that no role lists is refused to all."""
 
 import re
 from ipaddress import ip_address
@@ -27,7 +27,6 @@ _READ = frozenset(
 _INSTALL = frozenset({"register", "consent", "unregister"})
 _MANAGE_TOKENS = frozenset({"issue_token", "update_token", "revoke_token"})
 
-CHANGES = _INSTALL | _MANAGE_TOKENS
 ROLES = {
     "enforcer": _ENFORCE,
     "viewer": _READ,
@@ -76,11 +75,12 @@ class Callers:
         self.file = None if keys is None else WatchedFile(keys, parse_keys)
 
     def admit(self, operation: str, headers: Headers) -> Caller:
+        """Returns the caller that the key belongs to, or raises if it may not do `operation`."""
         caller: Caller | None = _ANYONE
         if self.file:
             if not (key := headers.get(KEY)):
                 raise Unauthenticated(f"this server needs a caller key; send it as {KEY}")
-            # Looked up by digest, so the time taken says nothing about any key.
+            # The lookup is by hash, so its timing reveals nothing about any key.
             caller = self.file.contents.get(digest_of(key))
         if caller is None:
             raise Unauthenticated(f"the {KEY} is not in the server's keys file")

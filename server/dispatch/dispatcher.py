@@ -1,4 +1,4 @@
-"""What happens around every call, whichever door it came through: who may, and what is noted."""
+"""Passes each parsed request to the authority, then logs and counts the result."""
 
 import logging
 from collections.abc import Sequence
@@ -8,10 +8,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from authz import Authority, AuthzError, Decision, InvalidArgument, Readiness, Reason
+from authz import AuthzError, CheckRequest, Decision, InvalidArgument, Readiness
+from authz.authority.core import Core
 from authz.errors import InternalError
-from authz.rules.policy import verdict_cache
-from authz.rules.tenants.tokens import digest_of, token_id_of
+from authz.rules.policy.verdict_cache import cache_key
+from authz.rules.requests import BatchCheckRequest, ChangeRequest
 from authz.transport.headers import (
     AUTHORIZATION,
     GATEWAY,
@@ -21,15 +22,16 @@ from authz.transport.headers import (
     given_request_id,
     request_ids,
 )
+from authz.transport.protobuf import RPCS_BY_RECORD
 from authz.values.decision import Denial
-from authz.values.fields import is_metered
+from authz.values.fields import Credential, is_metered
+from authz.values.records import Request, Result
+from authz.values.validation import read
 
 from .admission import about_to_wait
-from .callers import CHANGES, Caller, Callers
-from .log import Log, LogLine
+from .callers import Caller, Callers
+from .log import Log, LogLine, change_line, decision_line
 from .metrics import Metrics
-
-Fields = dict[str, Any]
 
 _TENANT_HEADERS = frozenset({AUTHORIZATION, GATEWAY, REQUEST_ID})
 
@@ -37,9 +39,11 @@ log = logging.getLogger("authz")
 
 
 class Dispatcher:
+    """Every call on either port goes through here, once `callers` has admitted its caller."""
+
     def __init__(
         self,
-        authority: Authority,
+        core: Core,
         callers: Callers,
         call_log: Log,
         metrics: Metrics,
@@ -47,83 +51,71 @@ class Dispatcher:
         log_allows: bool,
         store_is_remote: bool,
     ) -> None:
-        self.authority, self.callers, self.metrics = authority, callers, metrics
-        self._call_log, self._log_allows = call_log, log_allows
+        self.core, self.callers, self.metrics = core, callers, metrics
+        self._log, self._log_allows = call_log, log_allows
         self._store_is_remote = store_is_remote
         self.request_ids = request_ids()
 
     def readiness(self) -> Readiness:
-        readiness = self.authority.readiness()
+        readiness = self.core.readiness()
         if self.callers.file and self.callers.file.error:
             return replace(readiness, refused_files=(*readiness.refused_files, "keys"))
         return readiness
 
-    def may_wait(self, checks: Sequence[Fields]) -> bool:
+    def may_wait(self, checks: Sequence[CheckRequest]) -> bool:
         """Only Checks with no token, and nothing to scan, are answered from memory at once."""
-        for check in checks:
-            if not check.keys() <= verdict_cache.FIELDS:
-                return True
-        return self._store_is_remote or not checks
+        return self._store_is_remote or not all(map(cache_key, checks))
 
-    def perform(self, operation: str, fields: Fields, caller: Caller, headers: Headers) -> Any:
-        """Call the Authority for a caller whom the callers has admitted to `operation`."""
-        began, checks = perf_counter(), _checks_in(operation, fields)
-        if not _TENANT_HEADERS.isdisjoint(headers):
-            _add_headers(checks, headers)
-        if operation in CHANGES:
-            fields["caller"] = caller.name
-        if self.may_wait(checks):
-            about_to_wait()
-
-        result = getattr(self.authority, operation)(**fields)
-
-        decisions = [result] if operation == "check" else result if checks else ()
-        for place, decision in enumerate(decisions):
-            if self._log_allows or not decision.allowed:
-                self._note_decision(decision, checks[place], caller)
-        if operation in CHANGES:
-            self._note_change(operation, fields, result, headers)
-        self.metrics.count_call(operation, perf_counter() - began, decisions)
+    def perform(self, request: Request[Result], caller: Caller, headers: Headers) -> Result:
+        result: Result = _HANDLERS.get(type(request), Dispatcher._other)(
+            self, request, caller, headers
+        )
         return result
 
-    def deny(self, denial: Denial, request_id: str, check: Fields, caller: Caller) -> Decision:
-        """For a request that a door cannot make into a Check."""
+    def check(self, request: CheckRequest, caller: Caller, headers: Headers) -> Decision:
+        began = perf_counter()
+        if not _TENANT_HEADERS.isdisjoint(headers):
+            request = _with_tenant_headers(request, headers)
+        if self.may_wait((request,)):
+            about_to_wait()
+        decision = self.core.check(request)
+        if self._log_allows or not decision.allowed:
+            self._log.write(decision_line(decision, request, caller))
+        self.metrics.count_call("check", perf_counter() - began, (decision,))
+        return decision
+
+    def batch_check(
+        self, request: BatchCheckRequest, caller: Caller, headers: Headers
+    ) -> list[Decision]:
+        began = perf_counter()
+        if not _TENANT_HEADERS.isdisjoint(headers):
+            checks = tuple(_with_tenant_headers(check, headers) for check in request.checks)
+            request = BatchCheckRequest(checks=checks)
+        if self.may_wait(request.checks):
+            about_to_wait()
+        decisions = self.core.batch_check(request)
+        for check, decision in zip(request.checks, decisions, strict=True):
+            if self._log_allows or not decision.allowed:
+                self._log.write(decision_line(decision, check, caller))
+        self.metrics.count_call("batch_check", perf_counter() - began, decisions)
+        return decisions
+
+    def deny(
+        self, denial: Denial, request_id: str, check: CheckRequest | None, caller: Caller
+    ) -> Decision:
+        """Logs and counts the denial of a proxy's request that never reached the stages."""
         decision = denial.as_decision(request_id)
-        self._note_decision(decision, check, caller)
+        self._log.write(decision_line(decision, check, caller))
         self.metrics.count_call("", 0, [decision])
         return decision
 
-    def _note_decision(self, decision: Decision, check: Fields, caller: Caller) -> None:
-        # An unknown token may be a mistyped password, of which even a hash says too much.
-        token = check.get("token") if decision.reason is not Reason.TOKEN_UNKNOWN else None
-        self._call_log.write(
-            LogLine(
-                datetime.now(UTC),
-                "allowed" if decision.allowed else "denied",
-                decision.request_id,
-                decision.tenant,
-                decision.reason,
-                decision.message,
-                capability=check.get("capability"),
-                broker_id=check.get("broker_id"),
-                role=check.get("role"),
-                cluster=check.get("cluster"),
-                token_id=token_id_of(digest_of(token)) if token else None,
-                provider=check.get("provider"),
-                units=check.get("units"),
-                cost_usd=check.get("cost_usd"),
-                dry_run=check.get("dry_run"),
-                caller=caller.name or None,
-            )
-        )
-
     def note_failure(self, error: Exception, operation: str, request_id: str | None) -> AuthzError:
-        """Returns what the caller may be told."""
+        """Logs and counts an error, and returns the error that the caller may be shown."""
         if not isinstance(error, AuthzError):
             log.error("%s failed", operation, exc_info=error)
             error = InternalError()
         self.metrics.count_error(error.code)
-        self._call_log.write(
+        self._log.write(
             LogLine(
                 datetime.now(UTC),
                 "failed",
@@ -135,43 +127,32 @@ class Dispatcher:
         )
         return error
 
-    def _note_change(
-        self, operation: str, fields: Fields, result: object, headers: Headers
-    ) -> None:
-        self._call_log.write(
-            LogLine(
-                datetime.now(UTC),
-                "changed",
-                given_request_id(headers) or next(self.request_ids),
-                tenant=getattr(result, "tenant", fields.get("tenant")),
-                broker_id=fields.get("broker_id"),
-                cluster=fields.get("cluster"),
-                token_id=getattr(result, "token_id", None),
-                caller=fields["caller"] or None,
-                operation=operation,
-                actor=fields.get("actor"),
-                capabilities=fields.get("capabilities") or fields.get("scopes"),
-                approved=fields.get("approved"),
-            )
-        )
+    def _other(self, request: Request[Result], caller: Caller, headers: Headers) -> Result:
+        began, operation = perf_counter(), RPCS_BY_RECORD[type(request)].operation
+        about_to_wait()
+        if isinstance(request, ChangeRequest):
+            result: Result = self.core.perform(replace(request, caller=caller.name or None))
+            request_id = given_request_id(headers) or next(self.request_ids)
+            self._log.write(change_line(operation, request, result, request_id, caller))
+        else:
+            result = self.core.perform(request)
+        self.metrics.count_call(operation, perf_counter() - began, ())
+        return result
 
 
-def _checks_in(operation: str, fields: Fields) -> Sequence[Fields]:
-    if operation == "check":
-        return (fields,)
-    checks: Sequence[Fields] = fields.get("checks", ()) if operation == "batch_check" else ()
-    return checks
+_HANDLERS: dict[type, Any] = {
+    CheckRequest: Dispatcher.check,
+    BatchCheckRequest: Dispatcher.batch_check,
+}
 
 
-def _add_headers(checks: Sequence[Fields], headers: Headers) -> None:
-    """A bridge may forward a tenant's headers. One that disagrees with its field is malformed."""
-    request_id, forwarded = given_request_id(headers), credentials(headers)
-    for check in checks:
-        if request_id and not check.get("request_id"):
-            check["request_id"] = request_id
-        capability = check.get("capability")
-        # For other capabilities, Authorization may well be meant for a proxy in between.
-        if forwarded and isinstance(capability, str) and is_metered(capability):
-            for field, value in forwarded.items():
-                if check.setdefault(field, value) != value:
-                    raise InvalidArgument.at(field, "differs from the one in the headers")
+def _with_tenant_headers(check: CheckRequest, headers: Headers) -> CheckRequest:
+    """Fills in a Check from the tenant's headers, which a bridge may forward."""
+    filled = {"request_id": check.request_id or given_request_id(headers)}
+    # For other capabilities, Authorization may well be meant for a proxy in between.
+    if is_metered(check.capability):
+        for field, value in credentials(headers).items():
+            if getattr(check, field) not in (None, value):
+                raise InvalidArgument.at(field, "differs from the one in the headers")
+            filled[field] = read(Credential, value, at=field)
+    return replace(check, **filled)

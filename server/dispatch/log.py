@@ -11,9 +11,22 @@ import threading
 from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Self
+from typing import Any, Self
 
 import msgspec
+
+from authz import CheckRequest, Decision, IssuedToken, Reason, TokenInfo
+from authz.rules.requests import (
+    ChangeRequest,
+    ConsentRequest,
+    IssueTokenRequest,
+    RegisterRequest,
+    TermsRequest,
+    UnregisterRequest,
+)
+from authz.rules.tenants.tokens import digest_of, token_id_of
+
+from .callers import Caller
 
 _FLUSH_SECONDS = 0.05
 _LONGEST_BACKLOG = 50_000
@@ -23,7 +36,7 @@ class LogLine(msgspec.Struct, omit_defaults=True):
     """All that a line can hold. There is no field for a secret, content or a URL."""
 
     time: datetime
-    event: str  # denied, allowed, changed or failed; or a level, for the server's own news
+    event: str  # denied, allowed, changed or failed; or a log level, for other messages
     request_id: str | None = None
     tenant: str | None = None
     reason: str | None = None
@@ -44,15 +57,53 @@ class LogLine(msgspec.Struct, omit_defaults=True):
     approved: bool | None = None
 
 
+def decision_line(decision: Decision, check: CheckRequest | None, caller: Caller) -> LogLine:
+    line = LogLine(
+        datetime.now(UTC),
+        "allowed" if decision.allowed else "denied",
+        decision.request_id,
+        decision.tenant,
+        decision.reason,
+        decision.message,
+        caller=caller.name or None,
+    )
+    if check:
+        line.capability, line.broker_id, line.role = check.capability, check.broker_id, check.role
+        line.cluster, line.provider = check.cluster, check.provider
+        line.units, line.cost_usd, line.dry_run = check.units, check.cost_usd, check.dry_run or None
+        # An unknown token may be a mistyped password, so not even its hash is logged.
+        if check.token and decision.reason is not Reason.TOKEN_UNKNOWN:
+            line.token_id = token_id_of(digest_of(check.token))
+    return line
+
+
+def change_line(
+    operation: str, request: ChangeRequest[Any], result: object, request_id: str, caller: Caller
+) -> LogLine:
+    line = LogLine(datetime.now(UTC), "changed", request_id, operation=operation)
+    line.caller, line.actor = caller.name or None, request.actor
+    if isinstance(request, RegisterRequest | ConsentRequest | UnregisterRequest):
+        line.broker_id, line.cluster = request.broker_id, request.cluster
+    if isinstance(request, ConsentRequest):
+        line.capabilities, line.approved = list(request.capabilities) or None, request.approved
+    if isinstance(request, TermsRequest) and request.scopes is not None:
+        line.capabilities = sorted(request.scopes)
+    if isinstance(request, IssueTokenRequest) and isinstance(result, IssuedToken):
+        line.token_id, line.tenant = result.token_id, request.tenant
+    if isinstance(result, TokenInfo):
+        line.token_id, line.tenant = result.token_id, result.tenant
+    return line
+
+
 class Log(logging.Handler):
-    """While entered, it also takes the records of Python's `logging`."""
+    """Inside its `with` block, the log also receives the records of Python's `logging`."""
 
     def __init__(self) -> None:
         super().__init__()
         self._backlog: deque[LogLine] = deque()
         self._dropped = 0
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="authz-call_log", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="authz-log", daemon=True)
 
     def __enter__(self) -> Self:
         logging.root.addHandler(self)
@@ -89,7 +140,7 @@ class Log(logging.Handler):
         data, start = msgspec.json.Encoder().encode_lines(lines), 0
         with suppress(OSError):  # A full disk must not end the log for good.
             while start < len(data):
-                # Workers share the pipe, which keeps only short writes in one piece.
+                # Workers share the pipe, and only writes up to PIPE_BUF are never interleaved.
                 last = data.rfind(b"\n", start, start + select.PIPE_BUF)
                 end = 1 + (last if last >= 0 else data.index(b"\n", start))
                 start += os.write(sys.stderr.fileno(), data[start:end])

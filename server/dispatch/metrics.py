@@ -1,7 +1,7 @@
 """What /metrics counts. The series are fixed here, so no input can add one.
 
-Each worker counts in its own row of one shared table, and whichever is scraped sums the rows. A
-worker that replaces another takes over its row, so no counter ever falls.
+Each worker counts in its own row of a shared table, and the worker that is scraped sums the rows.
+A restarted worker takes over its predecessor's row, so no counter ever decreases.
 """
 
 import threading
@@ -24,7 +24,7 @@ _COMMIT = "commit"
 _places = count()
 _REASONS = {reason: next(_places) for reason in list(Reason)[1:]}
 _CODES = {code: next(_places) for code in ERRORS}
-# A cell for each bucket, one for the rest, and one for the sum.
+# A histogram has a cell for each bound, one for +Inf, and one for the sum.
 _HISTOGRAMS = {name: [next(_places) for _ in (*_BOUNDS, 0, 0)] for name in (*_TIMED, _COMMIT)}
 ROW_LENGTH = next(_places)
 

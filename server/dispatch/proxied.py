@@ -1,13 +1,13 @@
-"""A request that a proxy asks about. Envoy's door and forward-auth both come here."""
+"""Turns a proxy's request into a Check. Envoy's service and forward-auth both use this."""
 
 from collections.abc import Mapping
 from string import punctuation
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, TypeVar
 from urllib.parse import quote
 
 from msgspec.structs import asdict
 
-from authz import Decision, InvalidArgument, Obligations, Reason
+from authz import CheckRequest, Decision, InvalidArgument, Obligations, Reason
 from authz.transport.headers import REQUEST_ID, Headers, credentials
 from authz.transport.http_guard import body_text, target_of
 from authz.values.decision import Denial
@@ -27,15 +27,18 @@ _DOUBLED_TARGET = Denial(
 
 
 class Route(Record):
-    """What the proxy's configuration says of a route. A client has no say in any of it."""
+    """A route's settings. They come from the proxy's configuration, never from its client."""
 
     capability: CapabilityName
     provider: Name | None = None
     broker_id: Name | None = None
     role: Name | None = None
     cluster: Name | None = None
-    target: Name = "request"  # whose URL a service judges: "request", "none", or a header's name
+    target: Name = "request"  # the URL to check: "request", "none", or the name of a header
     body: Annotated[str, one_of("scan", "ignore")] = "scan"
+
+
+AnyRoute = TypeVar("AnyRoute", bound=Route)
 
 
 class ProxiedRequest(NamedTuple):
@@ -51,37 +54,45 @@ class ProxiedRequest(NamedTuple):
 def judge(
     dispatcher: Dispatcher,
     caller: Caller,
-    kind: type[Route],
+    kind: type[AnyRoute],
     options: Mapping[str, str],
     asked: ProxiedRequest,
-) -> tuple[Decision, Route | None]:
+) -> tuple[Decision, AnyRoute | None]:
+    """Decides a proxy's request. Also returns its route, unless its settings are invalid."""
     try:
         route = read(kind, dict(options))
     except InvalidArgument as error:
         # A misspelt broker_id would skip a stage, so an unknown key is as bad as no capability.
-        denial = Denial(Reason.ROUTE_UNMAPPED, f"mend the route in the proxy's settings: {error}")
-        return dispatcher.deny(denial, asked.request_id, {}, caller), None
+        denial = Denial(Reason.ROUTE_UNMAPPED, f"fix the route in the proxy's settings: {error}")
+        return dispatcher.deny(denial, asked.request_id, None, caller), None
 
-    check = {key: value for key in _CHECKED if (value := getattr(route, key))}
-    content = ""
-    if route.body == "scan":
-        text = body_text(asked.headers, asked.body, whole=asked.whole)
-        if isinstance(text, Denial):
-            return dispatcher.deny(text, asked.request_id, check, caller), route
-        content = text
-    check |= credentials(asked.headers)
-    check |= {"request_id": asked.request_id, "path": asked.path, "content": content}
+    named = {key: getattr(route, key) for key in _CHECKED}
+    sent = _fields_from(asked, route, dispatcher.core.config.guards_target(route.capability))
+    if isinstance(sent, Denial):
+        return dispatcher.deny(sent, asked.request_id, read(CheckRequest, named), caller), route
+    return dispatcher.check(read(CheckRequest, named | sent), caller, {}), route
+
+
+def _fields_from(asked: ProxiedRequest, route: Route, guarded: bool) -> dict[str, object] | Denial:
+    """The fields of the Check that come from the request itself, rather than from its route."""
+    content = (
+        body_text(asked.headers, asked.body, whole=asked.whole) if route.body == "scan" else ""
+    )
+    if isinstance(content, Denial):
+        return content
+    fields: dict[str, object] = {**credentials(asked.headers), "request_id": asked.request_id}
+    fields |= {"path": asked.path, "content": content}
     url = {"request": asked.origin + asked.path, "none": ""}.get(route.target)
-    if url is None or dispatcher.authority.guards_target(route.capability):
-        # Repeats of a header come joined, and the service might fetch the one that was not judged.
+    if url is None or guarded:
+        # A repeated header arrives joined by a comma, and the service might fetch either URL.
         if url is None and "," in (url := asked.headers.get(route.target.lower(), "")):
-            return dispatcher.deny(_DOUBLED_TARGET, asked.request_id, check, caller), route
-        check["target"] = target_of(asked.headers, asked.size, url)
-    return dispatcher.perform("check", check, caller, {}), route
+            return _DOUBLED_TARGET
+        fields["target"] = target_of(asked.headers, asked.size, url)
+    return fields
 
 
 def upstream_headers(decision: Decision) -> dict[str, str]:
-    """What the guarded service is told. Names are percent-encoded, so any can be a header."""
+    """The headers for the guarded service. Values are percent-encoded, so any name is safe."""
     obligations = asdict(decision.obligations or Obligations())
     owner, url = obligations.pop("browser_owner"), obligations.pop("url")
     told = {

@@ -1,4 +1,4 @@
-"""One serving process: an Authority, and the doors onto it."""
+"""One serving process: the authority, with its gRPC and HTTP servers."""
 
 import gc
 import signal
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from authz import Authority
+from authz.authority.core import Core
 
 from ..dispatch.callers import Callers
 from ..dispatch.dispatcher import Dispatcher
@@ -22,7 +22,7 @@ _WATCH_SECONDS = 0.25
 
 def stop_on_signals(stopping: threading.Event) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
-        # From another thread, since the one that is interrupted may hold the event's lock.
+        # A new thread sets the event, because the interrupted one may hold the event's lock.
         signal.signal(number, lambda *_: threading.Thread(target=stopping.set).start())
 
 
@@ -36,17 +36,17 @@ def work(
     """Serve until `stopping`, then finish the calls that are under way."""
     callers = Callers(settings.keys)
     with ExitStack() as running:
-        authority = Authority(
+        core = Core(
             settings.db,
             tokens=settings.tokens,
             config=settings.config,
             retention_days=settings.retention_days,
             on_commit=metrics.count_commit,
         )
-        running.enter_context(authority)
-        stop_on_signals(stopping)  # Until now they simply kill, also in a wait for the store.
+        running.callback(core.close)
+        stop_on_signals(stopping)  # Before this, a signal ends a start that is stuck.
         dispatcher = Dispatcher(
-            authority,
+            core,
             callers,
             call_log,
             metrics,
@@ -68,13 +68,13 @@ def work(
             shared=shared,
         )
         stops.append(grpc_server.stop)
-        _spare_the_collector()
+        _tune_garbage_collection()
         on_serving()
 
         while not stopping.wait(_WATCH_SECONDS):
             if callers.file:
                 callers.file.reload()
-            grpc_server.report(bool(authority.readiness()))
+            grpc_server.report(bool(core.readiness()))
 
 
 def _stop_together(stops: list[Callable[[float], None]]) -> None:
@@ -82,7 +82,7 @@ def _stop_together(stops: list[Callable[[float], None]]) -> None:
         list(stopping.map(lambda stop: stop(GRACE_SECONDS), stops))
 
 
-def _spare_the_collector() -> None:
-    """Calls in flight would set it off all the time, and the policy is large and has no cycles."""
+def _tune_garbage_collection() -> None:
+    """Collects less often, and never scans the policy, which is large and has no cycles."""
     gc.freeze()
     gc.set_threshold(20_000)

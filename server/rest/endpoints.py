@@ -1,4 +1,4 @@
-"""What every route does alike: admit the caller, read JSON, answer JSON, and name errors."""
+"""What the routes share: admitting the caller, reading JSON, and replying with JSON or an error."""
 
 import asyncio
 import re
@@ -15,15 +15,17 @@ from authz.transport.asgi import Receive, Scope, Send, read_body, respond
 from authz.transport.headers import REQUEST_ID, Headers, given_request_id, header_map
 from authz.transport.protobuf import RPCS
 from authz.values.formats import parse, parse_json
+from authz.values.records import Request
 from authz.values.validation import wrong_type
 
 from ..dispatch.admission import Pool, about_to_wait, refuse_if_shed
 from ..dispatch.callers import Caller, is_loopback
-from ..dispatch.dispatcher import Dispatcher, Fields
+from ..dispatch.dispatcher import Dispatcher
 
 T = TypeVar("T")
+Fields = dict[str, Any]
 
-# The largest content, with every character of it escaped.
+# This has room for the largest content, with every character of it escaped.
 _LARGEST_BODY_BYTES = 8 * 1024 * 1024
 _JSON = {"content-type": "application/json"}
 _STATUSES = {
@@ -95,12 +97,13 @@ class Exchange:
         self._pool.submit(run)
         return await asyncio.wrap_future(outcome)
 
-    async def perform(self, caller: Caller, fields: Fields) -> Fields:
-        """The route's operation, answered in the shape of its RPC's response."""
+    def parse(self, fields: Fields) -> Request[Any]:
+        return RPCS[self.operation].parse(fields)
+
+    async def perform(self, caller: Caller, request: Request[Any]) -> Fields:
+        """Dispatches the request, and returns the result in the shape of its RPC's response."""
         headers = self.headers | {REQUEST_ID: self.request_id}
-        result = await self.blocking(
-            partial(self.dispatcher.perform, self.operation, fields, caller, headers)
-        )
+        result = await self.blocking(partial(self.dispatcher.perform, request, caller, headers))
         return RPCS[self.operation].response_fields(result)
 
     async def body(self, limit: int) -> bytes:
@@ -111,7 +114,7 @@ class Exchange:
         return body
 
     async def fields(self) -> Fields:
-        # A page can make a browser post a form anywhere, but not post JSON.
+        # A web page can make a browser post a form to any site, but cannot make it post JSON.
         kind = self.headers.get("content-type", "").partition(";")[0].strip().lower()
         if kind != "application/json":
             raise _NotJson.at("content-type", "must be application/json")
@@ -124,10 +127,10 @@ class Exchange:
         return fields
 
     def query(self, *, lists: Sequence[str] = ()) -> Fields:
-        """The query string. Those named in `lists` may be repeated, or parted by commas."""
+        """The query string. Those named in `lists` may be repeated, or comma-separated."""
         fields: Fields = {}
         query = self.scope["query_string"]
-        if any(part and b"=" not in part for part in query.split(b"&")):  # It may be a token.
+        if any(part and b"=" not in part for part in query.split(b"&")):  # The part may be a token.
             raise InvalidArgument.at("query", "has a part that is not NAME=VALUE")
         for name, value in QueryParams(query).multi_items():
             if name in lists:
@@ -144,7 +147,7 @@ class Endpoint(NamedTuple):
     methods: Sequence[str]
     path: str
     operation: str
-    # Admits the caller, and returns a Reply or what is to be its JSON.
+    # Admits the caller, and returns a Reply or a value to send as JSON.
     answer: Callable[[Exchange], Awaitable[Any]]
 
 
@@ -171,6 +174,6 @@ class Responder:
 
 
 def _require_local_host(host: str) -> None:
-    """A page whose own name has been pointed at 127.0.0.1 still sends that name."""
+    """Stops DNS rebinding: a web page whose name resolves to 127.0.0.1 still sends that name."""
     if not is_loopback(re.sub(r":[0-9]*\Z", "", host)):
         raise Forbidden("without --keys, the Host header must be localhost or a loopback address")

@@ -1,4 +1,4 @@
-"""Forward-auth, for nginx and Traefik. The query string is the route; 2xx is the only yes."""
+"""Forward-auth, for nginx and Traefik. The query string holds the route's settings."""
 
 from authz import AuthzError, Decision
 from authz.transport.http_guard import body_size, rejection

@@ -13,7 +13,7 @@ async def _health(_: Exchange) -> dict[str, str]:
 
 
 async def _readiness(exchange: Exchange) -> Reply:
-    # Not on the doors' threads: a busy server is still a ready one.
+    # This avoids the pool for calls, so that a busy server still reports that it is ready.
     readiness = await asyncio.to_thread(exchange.dispatcher.readiness)
     return json_reply(readiness, 200 if readiness else 503)
 

@@ -25,7 +25,7 @@ from .protocol import BoundedProtocol
 
 ENDPOINTS = (*v1.ENDPOINTS, *forward_auth.ENDPOINTS, *workshop.ENDPOINTS, *monitoring.ENDPOINTS)
 
-# Longer than nginx keeps an idle connection, so that it is the one to close.
+# Longer than nginx keeps an idle connection, so that nginx is the side that closes it.
 _KEEP_ALIVE_SECONDS = 75
 
 
@@ -47,7 +47,7 @@ class Application:
         )
         # A redirect would repeat a Host that nobody has checked.
         self._starlette.router.redirect_slashes = False
-        # Starlette's layers cost as much as a Check, so a path with no parameter goes round them.
+        # Starlette's routing costs as much as a Check, so a path with no parameter bypasses it.
         self._fixed = {
             (method, route.path): route.app
             for route in self.routes
@@ -80,7 +80,7 @@ class HttpServer:
                 ws="none",
                 lifespan="off",
                 log_config=None,
-                access_log=False,  # A query string can hold anything.
+                access_log=False,  # A query string can hold a secret.
                 proxy_headers=False,
                 server_header=False,
                 timeout_keep_alive=_KEEP_ALIVE_SECONDS,

@@ -1,52 +1,50 @@
 """The /v1 routes, which take and return the fields of the RPCs."""
 
 from functools import partial
-from typing import Any
 
-from authz import Forbidden
+from authz import CheckRequest, Decision, Forbidden
+from authz.rules.requests import TenantOfRequest
 from authz.transport.headers import KEY, can_echo, credentials
-from authz.transport.http_guard import refuse_unset
+from authz.transport.http_guard import refuse_null_identities
+from authz.values.validation import read
 
 from ..dispatch.callers import Caller
-from ..dispatch.dispatcher import Fields
-from .endpoints import Endpoint, Exchange
+from .endpoints import Endpoint, Exchange, Fields
 
 _A_TENANT = Caller("", "viewer")
 
 
 async def _post(exchange: Exchange) -> Fields:
     caller = exchange.admit()
-    return await exchange.perform(caller, await exchange.fields())
+    return await exchange.perform(caller, exchange.parse(await exchange.fields()))
 
 
-async def _check(exchange: Exchange) -> Any:
+async def _check(exchange: Exchange) -> Decision:
     caller, fields = exchange.admit(), await exchange.fields()
-    refuse_unset(fields)
+    refuse_null_identities(fields)
+    request = read(CheckRequest, fields)
     dispatcher, headers = exchange.dispatcher, exchange.headers
-    if credentials(headers) or dispatcher.may_wait([fields]):
-        decision = await exchange.blocking(
-            partial(dispatcher.perform, "check", fields, caller, headers)
-        )
-    else:  # The hop to another thread would cost more than the decision.
-        decision = dispatcher.perform("check", fields, caller, headers)
+    if credentials(headers) or dispatcher.may_wait([request]):
+        decision = await exchange.blocking(partial(dispatcher.check, request, caller, headers))
+    else:  # Switching to another thread would cost more than the decision does.
+        decision = dispatcher.check(request, caller, headers)
     if can_echo(decision.request_id):
         exchange.request_id = decision.request_id
     return decision
 
 
 async def _report(exchange: Exchange) -> Fields:
-    """For a caller's key, or for a tenant's own token, which shows that tenant alone."""
+    """Accepts a caller's key, or a tenant's own token, which shows only that tenant."""
     presented = credentials(exchange.headers)
     caller = _A_TENANT if presented and KEY not in exchange.headers else exchange.admit()
     fields = exchange.query(lists=["group_by"])
     if presented:
-        tenant = await exchange.blocking(
-            partial(exchange.dispatcher.authority.tenant_of, **presented)
-        )
+        tenant_of = partial(exchange.dispatcher.core.tenant_of, read(TenantOfRequest, presented))
+        tenant = await exchange.blocking(tenant_of)
         if fields.get("tenant", "") not in ("", tenant):
             raise Forbidden("a tenant's token shows only that tenant")
         fields["tenant"] = tenant
-    return await exchange.perform(caller, fields)
+    return await exchange.perform(caller, exchange.parse(fields))
 
 
 ENDPOINTS = (

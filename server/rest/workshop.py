@@ -4,29 +4,29 @@ from typing import Any
 
 from authz import InvalidArgument
 
-from ..dispatch.dispatcher import Fields
-from .endpoints import Endpoint, Exchange
+from .endpoints import Endpoint, Exchange, Fields
 
 _ROOT = "/api/broker_workshop"
 _INSTANCE = _ROOT + "/instances/{broker_id:path}/capabilities"
 
 
 async def _capabilities(exchange: Exchange) -> Any:
-    caller = exchange.admit()
-    return (await exchange.perform(caller, exchange.query(lists=["names"])))["capabilities"]
+    caller, request = exchange.admit(), exchange.parse(exchange.query(lists=["names"]))
+    return (await exchange.perform(caller, request))["capabilities"]
 
 
 async def _status(exchange: Exchange) -> Any:
-    caller = exchange.admit()
-    return (await exchange.perform(caller, _with_url(exchange, {})))["broker"]
+    caller, request = exchange.admit(), exchange.parse(_with_url(exchange, {}))
+    return (await exchange.perform(caller, request))["broker"]
 
 
 async def _consent(exchange: Exchange) -> Any:
-    caller = exchange.admit()
-    return (await exchange.perform(caller, _with_url(exchange, await exchange.fields())))["broker"]
+    caller, request = exchange.admit(), exchange.parse(_with_url(exchange, await exchange.fields()))
+    return (await exchange.perform(caller, request))["broker"]
 
 
 def _with_url(exchange: Exchange, fields: Fields) -> Fields:
+    """Adds the parameters of the path and the query to the body's fields."""
     for name, value in (*exchange.scope.get("path_params", {}).items(), *exchange.query().items()):
         if fields.setdefault(name, value) != value:
             raise InvalidArgument.at(name, "is given twice, with different values")

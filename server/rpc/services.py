@@ -1,4 +1,4 @@
-"""AuthzService and AdminService. Each RPC calls the Authority's method of the same name."""
+"""AuthzService and AdminService. Each RPC parses its request and dispatches it."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from authz.errors import Problem
 from authz.rules.brokers.manifest import MAX_MANIFEST_DEPTH
 from authz.transport.headers import REQUEST_ID, given_request_id, header_map
 from authz.transport.protobuf import RPCS, SERVICES, Rpc, fields_of
+from authz.values.records import Request
 
 from ..dispatch.admission import Pool, refuse_if_shed
 from ..dispatch.dispatcher import Dispatcher
@@ -35,9 +36,7 @@ def _handler(rpc: Rpc, dispatcher: Dispatcher, pool: Pool) -> "grpc.RpcMethodHan
         try:
             refuse_if_shed()
             caller = dispatcher.callers.admit(rpc.operation, headers)
-            result = dispatcher.perform(
-                rpc.operation, _parse(rpc, request_in(messages)), caller, headers
-            )
+            result = dispatcher.perform(_parse(rpc, request_in(messages)), caller, headers)
             return rpc.response(result).SerializeToString()
         except Exception as error:
             abort(context, dispatcher.note_failure(error, rpc.operation, request_id))
@@ -45,10 +44,10 @@ def _handler(rpc: Rpc, dispatcher: Dispatcher, pool: Pool) -> "grpc.RpcMethodHan
     return unary_handler(handle, pool)
 
 
-def _parse(rpc: Rpc, payload: bytes) -> dict[str, Any]:
-    # Parsed here because grpcio would report a failure as INTERNAL, with no cause.
+def _parse(rpc: Rpc, payload: bytes) -> Request[Any]:
+    # If grpcio did the parsing, it would report a failure as INTERNAL, with no cause.
     try:
-        return fields_of(rpc.request_type.FromString(payload))
+        return rpc.parse(fields_of(rpc.request_type.FromString(payload)))
     except DecodeError:
         complaint = f"the request is not a valid {rpc.request_type.__name__}"
         if rpc.operation == "register":

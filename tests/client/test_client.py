@@ -19,6 +19,7 @@ from authz import (
     UsageStatus,
 )
 from authz.client import AsyncClient, Client
+from authz.transport.protobuf import RPCS
 from authz.v1.check_pb2 import CheckResponse
 from tests.support.embedded import Embedded
 from tests.support.programs import EXAMPLES, free_port
@@ -105,7 +106,7 @@ def test_a_reply_that_is_not_whole_is_no_allow(reply):
     with (
         standing_in(lambda *_: reply) as address,
         Client(address) as client,
-        pytest.raises(AuthzError, match="not a whole"),
+        pytest.raises(AuthzError, match="not a complete"),
     ):
         client.check(**SEARCH)
 
@@ -115,6 +116,22 @@ def test_a_reason_from_a_later_version_is_still_a_denial():
     with standing_in(lambda *_: reply) as address, Client(address) as client:
         decision = client.check(**SEARCH)
     assert (bool(decision), decision.reason) == (False, Reason.UNSPECIFIED)
+
+
+@pytest.mark.parametrize(
+    ("operation", "reply", "value_in"),
+    [
+        ("list_changes", {"changes": [{"kind": 99, "changed_at": {}}]}, lambda r: r.items[0].kind),
+        ("list_tokens", {"tokens": [{"state": 99}]}, lambda page: page.items[0].state),
+        ("list_brokers", {"brokers": [{"state": 99}]}, lambda page: page.items[0].state),
+        ("explain", {"allowed": False, "stages": [{"outcome": 99}]}, lambda r: r.stages[0].outcome),
+    ],
+)
+def test_an_enum_value_from_a_later_version_is_unspecified(operation, reply, value_in):
+    payload = RPCS[operation].response_type(**reply).SerializeToString()
+    fields = {"capability": "a"} if operation == "explain" else {}
+    with standing_in(lambda *_: payload) as address, Client(address) as client:
+        assert value_in(getattr(client, operation)(**fields)).name == "UNSPECIFIED"
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ from tests.support.programs import ROOT, program
 
 def test_the_generated_code_is_fresh(tmp_path):
     def generated(root):
-        return {path.name: path.read_text() for path in root.glob("authz/v1/*_pb2*")}
+        paths = *root.glob("authz/v1/*_pb2*"), root / "authz/api/async_operations.py"
+        return {path.name: path.read_text() for path in paths}
 
     subprocess.run([sys.executable, ROOT / "protos/generate.py", tmp_path], check=True)
     assert generated(tmp_path) == generated(ROOT), "run `make protos`"
@@ -41,4 +42,4 @@ def test_each_method_takes_the_fields_of_its_rpc(rpc):
     ],
 )
 def test_enums_agree_with_the_wire(ours, wire):
-    assert set(ours) | {wire.Name(0)} == set(wire.keys())
+    assert set(ours) == set(wire.keys())

@@ -73,4 +73,4 @@ def test_new_names_cannot_grow_the_memory(remembered, monkeypatch):
     monkeypatch.setattr(verdict_cache, "_MOST_VERDICTS", 10)
     for number in range(95):
         remembered.check(broker_id="hello", capability=f"new_{number}")
-    assert 0 < len(remembered._snapshot().verdicts) <= 10
+    assert 0 < len(remembered._core._snapshot().verdicts) <= 10

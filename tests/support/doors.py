@@ -12,7 +12,6 @@ from grpc_status import rpc_status
 
 from authz import Authority, AuthzError
 from authz.transport.protobuf import RPCS, fields_of
-from authz_server.cli.scenarios import call_library
 from tests.support.servers import Server
 
 
@@ -20,6 +19,11 @@ class Refused(AuthzError):
     def __init__(self, code, message, field=None):
         super().__init__(message)
         self.code, self.message, self.field = code, message, field
+
+
+def as_response(operation, result):
+    """Converts what a Python method returned to the JSON form of its RPC's response."""
+    return msgspec.json.decode(msgspec.json.encode(RPCS[operation].response_fields(result)))
 
 
 class Connection:
@@ -58,7 +62,7 @@ class LibraryDoor:
 
     def call(self, operation, **fields):
         try:
-            return call_library(self.authority, operation, fields)
+            return as_response(operation, getattr(self.authority, operation)(**fields))
         except AuthzError as error:
             raise Refused(error.code, str(error), getattr(error, "field", None)) from None
 

@@ -23,7 +23,7 @@ class Embedded(ExitStack):
         self.authority = self.enter_context(Authority(db, **options))
         metrics = Metrics(array("d", [0] * ROW_LENGTH), 0)
         self.dispatcher = Dispatcher(
-            self.authority,
+            self.authority._core,
             Callers(keys),
             Log(),
             metrics,

@@ -7,14 +7,12 @@ import asyncio
 import json
 from urllib.parse import quote, unquote
 
-import msgspec
 from envoy.service.auth.v3.external_auth_pb2 import CheckRequest
 from envoy.service.auth.v3.external_auth_pb2_grpc import AuthorizationStub
 
 from authz import AuthzError
 from authz.client import AsyncClient, Client
-from authz.transport.protobuf import RPCS
-from tests.support.doors import Connection, Refused
+from tests.support.doors import Connection, Refused, as_response
 from tests.support.embedded import Embedded
 from tests.support.proxies import http_client
 
@@ -43,7 +41,7 @@ class ClientDoor(_Door):
             result = self._wait(getattr(self._client, operation)(**fields))
         except AuthzError as error:
             raise Refused(error.code, str(error), getattr(error, "field", None)) from None
-        return json.loads(msgspec.json.encode(RPCS[operation].response_fields(result)))
+        return as_response(operation, result)
 
     def _open(self):
         self._client = self.server.enter_context(Client(self.server.address))

@@ -1,4 +1,4 @@
-"""What a manifest and its user's answers add up to.
+"""Works out which capabilities a broker holds, from its manifest and its user's answers.
 
 The rules, strongest first:
 - A refusal, or a `false` in the manifest, takes a capability away.
@@ -14,27 +14,30 @@ from authz.errors import FailedPrecondition, InvalidArgument, Problem, did_you_m
 from authz.rules.brokers.catalog import Catalog
 from authz.rules.brokers.manifest import Manifest
 from authz.rules.brokers.roles import OWNER_ROLES
-from authz.values.decision import Denial, Reason
-from authz.values.records import Record
+from authz.values.decision import Denial, Reason, unsupported_policy
+from authz.values.records import PolicyDocument
 
 
 class BrokerState(StrEnum):
+    """How far consent has come. UNSPECIFIED stands for a state that only a newer authz knows."""
+
+    UNSPECIFIED = "BROKER_STATE_UNSPECIFIED"
     PENDING = "BROKER_STATE_PENDING"
     PARTIAL = "BROKER_STATE_PARTIAL"
     ACTIVE = "BROKER_STATE_ACTIVE"
     DRIFTED = "BROKER_STATE_DRIFTED"
 
 
-class Grant(Record):
+class Grant(PolicyDocument):
     """A user's answers about one broker in one cluster."""
 
-    accepted: frozenset[str] | None = None  # what was asked for at the last approval
+    accepted: frozenset[str] | None = None  # what the manifest asked for at the last approval
     approved: frozenset[str] = frozenset()
     refused: frozenset[str] = frozenset()
 
 
 class Standing:
-    """Where one broker stands in one cluster."""
+    """One broker in one cluster: what it asks for, what it holds, and its state of consent."""
 
     __slots__ = ("asked", "catalog", "grant", "held", "manifest", "state")
 
@@ -62,6 +65,8 @@ class Standing:
         return sha256("\n".join(sorted(self.asked)).encode()).hexdigest()
 
     def judge(self, broker_id: str, capability: str, role: str | None) -> Denial | None:
+        if unknown_keys := self.manifest.unknown_keys or self.grant.unknown_keys:
+            return unsupported_policy(f"broker {broker_id}", unknown_keys)
         if capability in self.held:
             return None
         if role is None or self._must_be_held(capability):
@@ -79,7 +84,7 @@ class Standing:
                 "user was asked; show the prompt again"
             )
         requested = self.manifest.requested
-        # For these an approval gives nothing; it only lifts a refusal.
+        # Approving one of these names grants nothing new. It only lifts an earlier refusal.
         liftable = self.catalog.defaults | self.catalog.covered_by(requested)
         liftable |= {name for name in self.grant.refused if name not in self.catalog}
         if problems := [
@@ -103,7 +108,7 @@ class Standing:
         return Grant(grant.accepted, grant.approved - set(names), grant.refused.union(names))
 
     def _must_be_held(self, name: str) -> bool:
-        """Whether consent governs the name. Any other is the business of the broker's roles."""
+        """Whether the name needs consent. Any other name is governed by roles alone."""
         manifest = self.manifest
         return (
             name in self.catalog
@@ -123,7 +128,7 @@ class Standing:
             return Reason.NOT_REQUESTED
         still_open = self.manifest.requested - self.grant.refused
         if name not in still_open and name not in self.catalog.covered_by(still_open):
-            return Reason.CONSENT_REFUSED  # whatever covers it was refused
+            return Reason.CONSENT_REFUSED  # The capability that covers it was refused.
         if self.state is BrokerState.DRIFTED:
             return Reason.CAPABILITY_DRIFTED
         return Reason.CONSENT_REQUIRED

@@ -5,12 +5,12 @@ from authz.rules.brokers.consent import Grant, Standing
 from authz.rules.brokers.manifest import Manifest
 
 DEFAULT_CLUSTER = "default"
-# Not a legal name, so it can key the manifest of every cluster that has none of its own.
+# The key of the manifest that serves every cluster without its own. No cluster can have this name.
 SHARED = ""
 
 
 class Installation:
-    """Never changed once others can see it, so that what it remembers cannot go stale."""
+    """A snapshot replaces an Installation instead of changing it, so its cache cannot go stale."""
 
     __slots__ = ("_catalog", "_standings", "grants", "manifests")
 
@@ -23,7 +23,9 @@ class Installation:
     def standing(self, cluster: str | None) -> Standing | None:
         cluster = cluster or DEFAULT_CLUSTER
         if cluster not in self.grants and cluster not in self.manifests:
-            cluster = SHARED  # All unknown clusters are alike, and must not grow the memo.
+            cluster = (
+                SHARED  # Unknown clusters share one entry, so that they cannot grow the cache.
+            )
         standing = self._standings.get(cluster)
         if standing is None:
             manifest = self.manifests.get(cluster) or self.manifests.get(SHARED)

@@ -1,4 +1,4 @@
-"""Reading a manifest as its author wrote it."""
+"""Validates a broker's manifest, and extracts what it requests."""
 
 import json
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from authz.errors import InvalidArgument, Problem, quoted
 from authz.rules.brokers.catalog import Catalog
 from authz.rules.brokers.roles import RoleDefs, Roles
 from authz.values.fields import CapabilityName
-from authz.values.records import Record
+from authz.values.records import PolicyDocument, Record
 from authz.values.validation import read, within, wrong_type
 
 MAX_MANIFEST_BYTES = 256 * 1024
@@ -19,7 +19,7 @@ MAX_MANIFEST_DEPTH = 32
 _MOST_PROBLEMS = 50
 
 
-class Manifest(Record, dict=True):
+class Manifest(PolicyDocument, dict=True):
     """What decisions need from a manifest, and the whole of it as JSON text."""
 
     requested: frozenset[str]
@@ -42,19 +42,24 @@ class _Declarations(Record):
 MANIFEST_KEYS = _Declarations.__struct_fields__
 
 
+def _canonical_json(document: object) -> str:
+    if not isinstance(document, dict):
+        raise wrong_type("an object", document)
+    return _as_text(document)
+
+
+# A manifest within the limits, as JSON text. Only the authority can check it against the catalog.
+ManifestText = Annotated[str, _canonical_json]
+
+
 def read_manifest(document: object, catalog: Catalog) -> Manifest:
     """Raises InvalidArgument, with paths that start at `manifest`."""
-    text = manifest_text(document)
+    return parse_manifest(read(ManifestText, document, at="manifest"), catalog)
+
+
+def parse_manifest(text: ManifestText, catalog: Catalog) -> Manifest:
     with within("manifest"):
         return _read(json.loads(text), text, catalog)
-
-
-def manifest_text(document: object) -> str:
-    """The manifest as JSON, if it is an object within the limits."""
-    with within("manifest"):
-        if not isinstance(document, dict):
-            raise wrong_type("an object", document)
-        return _as_text(document)
 
 
 def _read(document: dict[str, Any], text: str, catalog: Catalog) -> Manifest:
@@ -62,7 +67,7 @@ def _read(document: dict[str, Any], text: str, catalog: Catalog) -> Manifest:
     problems = list(islice(_unknown_or_contradicted(given, catalog), _MOST_PROBLEMS))
     try:
         declared = read(_Declarations, given)
-    except InvalidArgument as error:  # An author should hear of every mistake at once.
+    except InvalidArgument as error:  # Both lists are reported, so one pass fixes all.
         malformed = {problem.path for problem in error.problems}
         problems = [*error.problems, *(each for each in problems if each.path not in malformed)]
     if problems:
@@ -75,7 +80,7 @@ def _read(document: dict[str, Any], text: str, catalog: Catalog) -> Manifest:
 
 
 def _unknown_or_contradicted(given: dict[str, Any], catalog: Catalog) -> Iterator[Problem]:
-    """What has the wrong type is passed over, and left to `read`."""
+    """Skips values of the wrong type, which `read` reports."""
     permissions = given["permissions"] if isinstance(given.get("permissions"), dict) else {}
     for key in ("capabilities", "capabilities_required"):
         for index, name in enumerate(given[key] if isinstance(given.get(key), list) else ()):
@@ -93,7 +98,7 @@ def _unknown_or_contradicted(given: dict[str, Any], catalog: Catalog) -> Iterato
 def _as_text(document: dict[str, Any]) -> str:
     _check_values(document)
     try:
-        # Sorted, since protobuf keeps no order and a repeated registration should change nothing.
+        # Protobuf keeps no key order, so keys are sorted to make a repeated registration a no-op.
         text = json.dumps(
             document, allow_nan=False, ensure_ascii=False, separators=(",", ":"), sort_keys=True
         )
@@ -115,7 +120,3 @@ def _check_values(value: object, *path: str | int) -> None:
         raise InvalidArgument([Problem(path, "is NaN or infinite, which JSON cannot hold")])
     elif isinstance(value, int) and abs(value) > 2**53:
         raise InvalidArgument([Problem(path, "is too large to keep exactly; write it as text")])
-
-
-# Read against the catalog, by `read_manifest`.
-ManifestDocument = Annotated[dict[str, Any], lambda document: document]

@@ -1,4 +1,4 @@
-"""The record of one admitted call, and how a report replaces its estimate with the truth."""
+"""The record of one admitted call, and how a Usage report replaces its estimate."""
 
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
@@ -11,13 +11,15 @@ from authz.rules.budgets.limits import Spend
 from authz.rules.providers.ladders import Provider, cost_of
 from authz.values.decision import Budget
 from authz.values.fields import Count, Dollars, Milliseconds, Name, OptionalDigest, OptionalName
-from authz.values.records import Record
+from authz.values.records import Record, Request
 from authz.values.validation import at_most
 
 MAX_EARLIER_ATTEMPTS = 32
 
 
 class UsageStatus(StrEnum):
+    """How a call to a provider ended."""
+
     UNSPECIFIED = "USAGE_STATUS_UNSPECIFIED"
     OK = "USAGE_STATUS_OK"
     UPSTREAM_ERROR = "USAGE_STATUS_UPSTREAM_ERROR"
@@ -26,7 +28,7 @@ class UsageStatus(StrEnum):
 
 
 class Attempt(Record, kw_only=True):
-    """One try at a provider, before the one that the report is about."""
+    """A try at one provider, made before the try that the report is about."""
 
     provider: Name
     status: UsageStatus = UsageStatus.UNSPECIFIED
@@ -35,7 +37,14 @@ class Attempt(Record, kw_only=True):
     latency_ms: Milliseconds | None = None
 
 
-class UsageRequest(Record, kw_only=True):
+class Settlement(Record):
+    """The answer to a Usage report: whether it was a repeat, and what the tenant has left."""
+
+    duplicate: bool
+    budget: Budget
+
+
+class UsageRequest(Request[Settlement], kw_only=True):
     reservation_id: Name
     provider: OptionalName = None
     status: UsageStatus = UsageStatus.UNSPECIFIED
@@ -46,14 +55,9 @@ class UsageRequest(Record, kw_only=True):
     earlier_attempts: Annotated[tuple[Attempt, ...], at_most(MAX_EARLIER_ATTEMPTS)] = ()
 
 
-class Settlement(Record):
-    """The answer to a report."""
-
-    duplicate: bool
-    budget: Budget
-
-
 class ChargedAttempt(Record):
+    """An attempt with its amounts filled in, as it is stored."""
+
     provider: str
     status: UsageStatus
     units: int
@@ -87,8 +91,8 @@ class Event(Record):
     units: int
     cost_nanos: int
     content_hash: str
-    key_hash: str | None  # of the idempotency key
-    fingerprint: str | None  # of the request that the key stands for
+    key_hash: str | None  # the hash of the idempotency key
+    fingerprint: str | None  # identifies the request that the key was first used with
     offered: tuple[tuple[str, int], ...]  # each provider, with its circuit's epoch at the time
     status: UsageStatus | None = None  # None until it is reported
     latency_ms: float | None = None
@@ -112,18 +116,19 @@ def _failed(status: UsageStatus | None) -> int:
 
 
 def reservation_prefix(moment: float) -> str:
-    """Ids begin with their time, so the events' key is also their index by time."""
+    """A reservation id begins with its time, so the events' primary key also sorts them by time."""
     return f"res_{max(round(moment * 1e6), 0):015x}"
 
 
 def new_reservation_id(now: float, sequence: int, secret: bytes) -> str:
-    # Whoever knows an id can refund its call, so the tail cannot be guessed. It is derived,
-    # because asking the system for randomness would hand the interpreter to another thread.
+    # Anyone who knows an id can refund its call, so the tail must be unguessable. It is a keyed
+    # hash, because asking the system for random bytes would release the GIL on every Check.
     tail = blake2s(secret + sequence.to_bytes(8), digest_size=8).hexdigest()
     return f"{reservation_prefix(now)}{sequence % 0x100000:05x}{tail}"
 
 
 def settled(event: Event, report: UsageRequest, providers: Mapping[str, Provider]) -> Event:
+    """Returns the event with the report's amounts in place of its estimate."""
     # A call that was admitted free is charged only what its report states.
     prices = providers if event.requests else {}
 

@@ -17,7 +17,7 @@ _CLOSED = Circuit()
 
 
 class Ledger:
-    """Counters and totals move only through `record`, so they always equal their events' sum."""
+    """Only `record` changes counters and totals, so they always equal the sum of their events."""
 
     def __init__(
         self,
@@ -25,7 +25,7 @@ class Ledger:
         events: Iterable[Event],
         circuits: dict[CircuitKey, Circuit],
     ) -> None:
-        # A counter that was not loaded is a KeyError, never a fresh budget.
+        # Reading a counter that was not loaded raises KeyError, rather than giving a fresh budget.
         self.counters = counters
         self.events: dict[str, Event] = {}
         self.events_by_key: dict[tuple[str, str], Event] = {}
@@ -39,7 +39,7 @@ class Ledger:
         self.added_totals: dict[TotalKey, tuple[int, ...]] = defaultdict(lambda: _NOTHING)
 
     def record(self, event: Event) -> None:
-        """Charge a new event, or put a settled one in the place of its estimate."""
+        """Charges a new event, or replaces an event's estimate with its settled amounts."""
         key = event.day, event.tenant, event.capability
         used = self.counters[key].plus(event.spend)
         if estimate := self.events.get(event.reservation_id):

@@ -11,7 +11,7 @@ from authz.values.records import Record
 
 Amount = TypeVar("Amount", int, float)
 
-# What "unlimited" comes to in a day, so that no counter can overflow 64 bits.
+# Even an unlimited budget stops here each day, so that no counter can overflow 64 bits.
 CEILING = 10**18
 
 
@@ -98,3 +98,4 @@ _BUDGETS = (
     (Reason.UNIT_BUDGET_EXHAUSTED, "units_day", lambda count: f"{count}"),
     (Reason.COST_BUDGET_EXHAUSTED, "cost_usd_day", _show_dollars),
 )
+BUDGET_REASONS = frozenset(reason for reason, _, _ in _BUDGETS)

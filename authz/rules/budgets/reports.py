@@ -11,6 +11,8 @@ from authz.values.records import Record
 
 
 class LimitStatus(Record):
+    """Today's budget for one tenant and capability. A limit of None is unlimited."""
+
     tenant: str
     capability: str
     requests_used: int
@@ -44,6 +46,8 @@ class LimitStatus(Record):
 
 
 class UsageRow(Record):
+    """One group of a usage summary. A field that was not grouped by is None."""
+
     requests: int
     units: int
     cost_usd: float
@@ -57,6 +61,8 @@ class UsageRow(Record):
 
 
 class UsageEvent(Record):
+    """One call that was admitted with a token."""
+
     reservation_id: str
     request_id: str
     admitted_at: datetime

@@ -1,68 +1,20 @@
-"""The rules that need the ledger: replays, providers and budgets, and settling up."""
+"""Reserves budget: replays an idempotency key, runs the ledger stages, and records the charge."""
 
 from collections.abc import Sequence
-from hashlib import sha256
 
 from msgspec.structs import replace
 
 from authz.errors import AlreadyExists
-from authz.rules.brokers.installation import DEFAULT_CLUSTER
 from authz.rules.budgets.events import Event
 from authz.rules.budgets.ledger import Ledger
-from authz.rules.budgets.limits import Spend
-from authz.rules.budgets.windows import day_at
-from authz.rules.guards import browser
-from authz.rules.pipeline.stages import SKIPPED, Case, Outcome
-from authz.rules.providers.ladders import cost_of, is_enabled
-from authz.rules.tenants.tokens import Tenant, Token, digest_of
+from authz.rules.budgets.limits import BUDGET_REASONS, Spend
+from authz.rules.pipeline.claim import Claim
+from authz.rules.pipeline.stages import first_ledger_denial
 from authz.values.decision import Decision, Denial, Reason
 
 
-class Claim:
-    """A case that passed every stage up to payment. All that needs no lock is worked out here."""
-
-    def __init__(self, case: Case, tenant: Tenant, token: Token, reservation_id: str) -> None:
-        request = case.request
-        self.case, self.token, self.reservation_id = case, token, reservation_id
-        self.day = day_at(case.now)
-        self.counter_key = self.day.name, tenant.name, request.capability
-        self.allowance = tenant.allowance(request.capability, case.now)
-        self.content_hash = sha256(request.content.encode()).hexdigest() if request.content else ""
-
-        metered = case.config.serving(request.capability)
-        self.rungs = metered.rungs(only=request.provider)
-        self.units = metered.default_units if request.units is None else request.units
-        self.cost_usd = request.cost_usd
-        self.free = False
-        if case.obligations and request.capability.startswith(browser.PREFIX):
-            self.free = bool(request.browser and request.browser.resource_owner)
-            if case.obligations.max_session_cost_usd is not None:
-                self.cost_usd = case.obligations.max_session_cost_usd
-
-        self.key_hash = self.fingerprint = None
-        if request.idempotency_key:
-            # Callers build keys from whatever they have to hand, content and URLs included.
-            self.key_hash = digest_of(request.idempotency_key)[:32]
-            self.fingerprint = self._fingerprint()
-
-    def estimate(self, providers: tuple[str, ...]) -> Spend:
-        if self.free:
-            return Spend()
-        price = self.case.config.providers.get(providers[0]) if providers else None
-        return Spend(1, self.units, cost_of(self.cost_usd, price, self.units, otherwise=0))
-
-    def _fingerprint(self) -> str:
-        request = self.case.request
-        cluster = request.cluster or DEFAULT_CLUSTER
-        who = request.capability, request.broker_id, cluster, request.role, request.provider
-        # What was asked, and not what it was clamped to: a cap may change between two tries.
-        asked = request.browser.max_session_cost_usd if request.browser else None
-        what = request.units, request.cost_usd, asked, self.free
-        return digest_of("\n".join(map(ascii, who + what)))[:32]
-
-
 def reserve(claims: Sequence[Claim], ledger: Ledger) -> list[Decision]:
-    """Decide each claim in order. A misused idempotency key fails them all, before any charge."""
+    """Decides the claims in order. A misused idempotency key fails them all, before any charge."""
     firsts: dict[tuple[str, str], Claim] = {}
     for claim in claims:
         if claim.key_hash:
@@ -83,14 +35,14 @@ def _decide(claim: Claim, ledger: Ledger) -> Decision:
     if claim.key_hash and (first := ledger.events_by_key.get((claim.token.tenant, claim.key_hash))):
         return _replay(claim, first, ledger)
 
-    providers = usable_providers(claim, ledger)
-    if denial := provider_stage(claim, providers, ledger):
-        return case.denied(denial)
-
-    used, estimate = ledger.counters[claim.counter_key], claim.estimate(providers)
-    if denial := budget_stage(claim, estimate, ledger):
+    used = ledger.counters[claim.counter_key]
+    if denial := first_ledger_denial(claim, ledger):
+        if denial.reason not in BUDGET_REASONS:
+            return case.denied(denial)
         return replace(case.denied(denial), budget=claim.allowance.remaining(used, claim.day))
 
+    providers = claim.usable_providers(ledger)
+    estimate = claim.estimate(providers)
     if request.dry_run:
         return _allowed(claim, None, used.plus(estimate), providers)
     ledger.record(_admitted(claim, estimate, _offer(claim, providers, ledger)))
@@ -106,42 +58,8 @@ def _replay(claim: Claim, first: Event, ledger: Ledger) -> Decision:
     return replace(decision, replayed=True)
 
 
-def usable_providers(claim: Claim, ledger: Ledger) -> tuple[str, ...]:
-    case = claim.case
-    return tuple(
-        provider
-        for provider in claim.rungs or ()
-        if is_enabled(provider, case.config.providers)
-        and ledger.circuit(case.request.capability, provider).admits(case.now)
-    )
-
-
-def provider_stage(claim: Claim, usable: tuple[str, ...], ledger: Ledger) -> Outcome:
-    if claim.rungs is None:
-        return SKIPPED
-    if usable:
-        return None
-    case, request = claim.case, claim.case.request
-    causes = [
-        f"{provider} is failing and will be tried again in {until - case.now:.0f} s"
-        if is_enabled(provider, case.config.providers)
-        and (until := ledger.circuit(request.capability, provider).open_until)
-        else f"{provider} is disabled in the configuration"
-        for provider in claim.rungs or ()
-    ]
-    cause = ", ".join(causes) or f"{request.provider} is not on its ladder"
-    return Denial(Reason.NO_PROVIDER, f"no provider can serve {request.capability}: {cause}")
-
-
-def budget_stage(claim: Claim, estimate: Spend, ledger: Ledger) -> Outcome:
-    if claim.free:
-        return None
-    used = ledger.counters[claim.counter_key]
-    return claim.allowance.judge(used, estimate, claim.case.request.capability, claim.day)
-
-
 def _offer(claim: Claim, providers: tuple[str, ...], ledger: Ledger) -> tuple[tuple[str, int], ...]:
-    """Take the probe of each open circuit, and note the epochs that the call is admitted in."""
+    """Takes the probe of each open circuit, and returns each provider with its circuit's epoch."""
     case, capability = claim.case, claim.case.request.capability
     offered = []
     for provider in providers:
@@ -181,7 +99,7 @@ def _allowed(
     return Decision(
         allowed=True,
         reason=Reason.ALLOWED,
-        message=case.grounds(),
+        message=case.allow_message(),
         request_id=case.request_id,
         tenant=claim.token.tenant,
         reservation_id=reservation_id,

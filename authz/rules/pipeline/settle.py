@@ -15,12 +15,12 @@ def settle(report: UsageRequest, ledger: Ledger, snapshot: Snapshot, now: float)
         raise NotFound("reservation_id is not known; it may be older than the retention period")
     duplicate = event.status is not None
     if not duplicate:
-        truth = settled(event, report, snapshot.config.providers)
+        actual = settled(event, report, snapshot.config.providers)
         used = ledger.counters[event.day, event.tenant, event.capability]
-        if max(used.plus(truth.spend).minus(event.spend)) > CEILING:
+        if max(used.plus(actual.spend).minus(event.spend)) > CEILING:
             raise InvalidArgument.at("units", "or cost_usd is more than a day's counter can hold")
-        ledger.record(truth)
-        _move_circuits(truth, ledger, snapshot.config, now)
+        ledger.record(actual)
+        _move_circuits(actual, ledger, snapshot.config, now)
 
     today, tenant = day_at(now), snapshot.tenants.get(event.tenant)
     allowance = tenant.allowance(event.capability, now) if tenant else Allowance()
@@ -37,6 +37,6 @@ def _move_circuits(event: Event, ledger: Ledger, config: Config, now: float) -> 
             continue
         if status is UsageStatus.UPSTREAM_ERROR:
             circuit = circuit.after_failure(now, config.breakers)
-        elif status in (UsageStatus.OK, UsageStatus.CLIENT_ERROR):  # either way, it answered
+        elif status in (UsageStatus.OK, UsageStatus.CLIENT_ERROR):  # The provider answered.
             circuit = circuit.after_success()
         ledger.move_circuit(event.capability, provider, circuit)

@@ -1,88 +1,41 @@
-"""The stages of a Check that need only the policy, in order. The first denial is the answer.
+"""The stages of a Check. `STAGES`, at the end, gives their order, and the first denial wins.
 
-The provider and budget stages need the ledger, and follow in `metering.py`.
+A policy stage needs only the snapshot, and runs without a lock. A ledger stage needs the tenant's
+counters, so it runs later, inside the transaction that charges the call.
 """
 
-from typing import Final, Literal
+from collections.abc import Callable
+from typing import Final, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from authz.rules.brokers.consent import Standing
 from authz.rules.brokers.installation import DEFAULT_CLUSTER
+from authz.rules.budgets.ledger import Ledger
 from authz.rules.guards import browser, payment, targets
-from authz.rules.policy.snapshot import Snapshot
-from authz.rules.tenants.tokens import Tenant, Token, digest_of
-from authz.values.decision import (
-    Browser,
-    CheckRequest,
-    Decision,
-    Denial,
-    Obligations,
-    Reason,
-    Target,
-)
+from authz.rules.pipeline.case import Case
+from authz.rules.pipeline.claim import Claim
+from authz.rules.providers.ladders import is_enabled
+from authz.values.decision import Browser, CheckRequest, Denial, Reason, Target
+from authz.values.explanation import StageOutcome
 from authz.values.fields import is_metered
 
-SKIPPED: Final = False
-Outcome = Denial | Literal[False] | None  # None is a pass
+PASSED: Final = StageOutcome.PASSED
+SKIPPED: Final = StageOutcome.SKIPPED
+Outcome = Denial | Literal[StageOutcome.PASSED, StageOutcome.SKIPPED]
 
 
-class Case:
-    """One request on its way through the stages, with what they have found so far."""
-
-    # Known once the token and the gateway agree. The tenant is held as it was then, so that a
-    # revocation in mid-Check cannot take the token's own limits out from under it.
-    bearer: tuple[Tenant, Token] | None = None
-    standing: Standing | None = None
-    obligations: Obligations | None = None
-
-    def __init__(
-        self, request: CheckRequest, request_id: str, snapshot: Snapshot, now: float
-    ) -> None:
-        self.request, self.request_id, self.snapshot, self.now = request, request_id, snapshot, now
-        self.config = snapshot.config
-        self.digest = digest_of(request.token) if request.token else None
-
-    def denied(self, denial: Denial) -> Decision:
-        return denial.as_decision(self.request_id, self.bearer[0].name if self.bearer else None)
-
-    def allowed(self) -> Decision:
-        """The allow of a request that has no token, and so nothing to charge."""
-        return Decision(
-            True, Reason.ALLOWED, self.grounds(), self.request_id, obligations=self.obligations
-        )
-
-    def grounds(self) -> str:
-        request = self.request
-        who = f"tenant {self.bearer[0].name}" if self.bearer else ""
-        if request.broker_id:
-            who = f"broker {request.broker_id}" + (who and f", for {who},")
-        if request.role:
-            who = f"role {request.role} of {who}"
-        return f"{who} may use {request.capability}"
-
-
-def token_stage(case: Case) -> Outcome:
+def _token(case: Case) -> Outcome:
     request = case.request
-    if case.digest is None:
+    if case.token_digest is None:
         named = request.token is not None or request.gateway is not None
         if named or request.broker_id is None or is_metered(request.capability):
             return Denial(Reason.TOKEN_MISSING, _token_missing(request))
         return SKIPPED
-    bearer = authenticate(case.snapshot, case.digest, request.gateway, case.now)
+    bearer = case.snapshot.authenticate(case.token_digest, request.gateway, case.now)
     if isinstance(bearer, Denial):
         return bearer
     case.bearer = bearer
-    return bearer[1].judge_scope(request.capability)
-
-
-def authenticate(
-    snapshot: Snapshot, digest: str, gateway: str | None, now: float
-) -> Denial | tuple[Tenant, Token]:
-    bearer = snapshot.find_token(digest)
-    if bearer is None:
-        return Denial(Reason.TOKEN_UNKNOWN, "the token is not known; check it, or issue a new one")
-    return bearer[1].judge_bearer(gateway, now) or bearer
+    return bearer.judge(request.capability, case.now) or PASSED
 
 
 def _token_missing(request: CheckRequest) -> str:
@@ -91,7 +44,7 @@ def _token_missing(request: CheckRequest) -> str:
     return "the request has no token; send a token and gateway, or only a broker_id"
 
 
-def broker_stage(case: Case) -> Outcome:
+def _broker(case: Case) -> Outcome:
     request = case.request
     if request.broker_id is None:
         return SKIPPED
@@ -102,27 +55,28 @@ def broker_stage(case: Case) -> Outcome:
             f"broker {request.broker_id} has no manifest in cluster "
             f"{request.cluster or DEFAULT_CLUSTER}; register it",
         )
-    return case.standing.judge(request.broker_id, request.capability, request.role)
+    return case.standing.judge(request.broker_id, request.capability, request.role) or PASSED
 
 
-def role_stage(case: Case) -> Outcome:
+def _role(case: Case) -> Outcome:
     if case.request.role is None or case.standing is None:
         return SKIPPED
-    return case.standing.manifest.roles.judge(case.request.role, case.request.capability)
+    return case.standing.manifest.roles.judge(case.request.role, case.request.capability) or PASSED
 
 
-def browser_stage(case: Case) -> Outcome:
+def _browser(case: Case) -> Outcome:
     request = case.request
     if case.bearer is None or not request.capability.startswith(browser.PREFIX):
         return SKIPPED
-    verdict = browser.judge(request.browser or Browser(), case.bearer[1].terms, request.capability)
+    terms = case.bearer.token.terms
+    verdict = browser.judge(request.browser or Browser(), terms, request.capability)
     if isinstance(verdict, Denial):
         return verdict
     case.obligations = verdict
-    return None
+    return PASSED
 
 
-def target_stage(case: Case) -> Outcome:
+def _target(case: Case) -> Outcome:
     request = case.request
     if not (request.target or case.config.guards_target(request.capability)):
         return SKIPPED
@@ -134,24 +88,94 @@ def target_stage(case: Case) -> Outcome:
     case.obligations = replace(
         case.obligations or verdict, url=verdict.url, max_response_bytes=verdict.max_response_bytes
     )
-    return None
+    return PASSED
 
 
-def payment_stage(case: Case) -> Outcome:
+def _payment(case: Case) -> Outcome:
     request = case.request
     url = request.target.url if request.target else ""
     if not (request.content or request.path or url):
         return SKIPPED
-    # The parser drops tabs and newlines, so the URL that is fetched can differ from the one given.
-    normalised = case.obligations.url if case.obligations else None
-    return payment.judge(request.content, request.path, url, normalised or url)
+    # The URL parser drops tabs and newlines, so both the given and the parsed URL are scanned.
+    parsed = case.obligations.url if case.obligations else None
+    return payment.judge(request.content, request.path, url, parsed or url) or PASSED
 
 
-STAGES = (token_stage, broker_stage, role_stage, browser_stage, target_stage, payment_stage)
+def _provider(claim: Claim, ledger: Ledger) -> Outcome:
+    if claim.rungs is None:
+        return SKIPPED
+    if claim.usable_providers(ledger):
+        return PASSED
+    case, request = claim.case, claim.case.request
+    causes = [
+        f"{provider} is failing and will be tried again in {until - case.now:.0f} s"
+        if is_enabled(provider, case.config.providers)
+        and (until := ledger.circuit(request.capability, provider).open_until)
+        else f"{provider} is disabled in the configuration"
+        for provider in claim.rungs
+    ]
+    cause = ", ".join(causes) or f"{request.provider} is not on its ladder"
+    return Denial(Reason.NO_PROVIDER, f"no provider can serve {request.capability}: {cause}")
 
 
-def first_denial(case: Case) -> Denial | None:
-    for stage in STAGES:
-        if denial := stage(case):
-            return denial
+def _budget(claim: Claim, ledger: Ledger) -> Outcome:
+    if claim.free:
+        return PASSED
+    used, capability = ledger.counters[claim.counter_key], claim.case.request.capability
+    estimate = claim.estimate(claim.usable_providers(ledger))
+    return claim.allowance.judge(used, estimate, capability, claim.day) or PASSED
+
+
+class PolicyStage(NamedTuple):
+    name: str
+    judge: Callable[[Case], Outcome]
+    passed: str  # what Explain says when the stage passes
+    skipped: str
+
+
+class LedgerStage(NamedTuple):
+    name: str
+    judge: Callable[[Claim, Ledger], Outcome]
+    passed: str
+    skipped: str
+
+
+STAGES = (
+    PolicyStage("token", _token, "the token is active and has the scope", "no token is needed"),
+    PolicyStage(
+        "broker", _broker, "the broker may do this in cluster {cluster}", "no broker is named"
+    ),
+    PolicyStage("role", _role, "the role's caps include it", "there is no role of a known broker"),
+    PolicyStage(
+        "browser",
+        _browser,
+        "the agent and the owner are allowed",
+        "not a browser call with a working token",
+    ),
+    PolicyStage("target", _target, "the host, origin and size are allowed", "no service guards it"),
+    PolicyStage("payment", _payment, "no payment data was found", "there is no content or URL"),
+    LedgerStage(
+        "provider",
+        _provider,
+        "it can be served by {providers}",
+        "there is no ladder, or no working token",
+    ),
+    LedgerStage("budget", _budget, "the call fits today's budgets", "there is no working token"),
+)
+
+_POLICY_JUDGES = [stage.judge for stage in STAGES if isinstance(stage, PolicyStage)]
+_LEDGER_JUDGES = [stage.judge for stage in STAGES if isinstance(stage, LedgerStage)]
+
+
+def first_policy_denial(case: Case) -> Denial | None:
+    for judge in _POLICY_JUDGES:
+        if (outcome := judge(case)) is not PASSED and outcome is not SKIPPED:
+            return outcome
+    return None
+
+
+def first_ledger_denial(claim: Claim, ledger: Ledger) -> Denial | None:
+    for judge in _LEDGER_JUDGES:
+        if (outcome := judge(claim, ledger)) is not PASSED and outcome is not SKIPPED:
+            return outcome
     return None

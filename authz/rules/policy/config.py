@@ -45,7 +45,9 @@ class Config(Record, dict=True):
 
     @cached_property
     def service_by_capability(self) -> dict[str, Service]:
-        return {capability: self.services[name] for capability, name in self._claims()}
+        return {
+            capability: self.services[name] for capability, name in self._guarded_capabilities()
+        }
 
     def guards_target(self, capability: str) -> bool:
         return capability in self.service_by_capability or capability.startswith(targets.PREFIXES)
@@ -53,20 +55,20 @@ class Config(Record, dict=True):
     def serving(self, capability: str) -> Metered:
         return self.metered.get(capability, _UNCONFIGURED)
 
-    def _claims(self) -> Iterator[tuple[str, str]]:
+    def _guarded_capabilities(self) -> Iterator[tuple[str, str]]:
         for name, service in self.services.items():
             for capability in service.capabilities.union(p + name for p in targets.PREFIXES):
                 yield capability, name
 
     def _contradictions(self) -> Iterator[Problem]:
         claimed: dict[str, str] = {}
-        for capability, name in self._claims():
+        for capability, name in self._guarded_capabilities():
             if (first := claimed.setdefault(capability, name)) != name:
                 complaint = f"{quoted(capability)} is guarded by service {quoted(first)} too"
                 yield Problem(("services", name, "capabilities"), complaint)
 
-        # A provider needs no table, but a table that nearly names a rung is a typing mistake,
-        # and would silently lose a price or an `enabled = false`.
+        # A provider needs no table. But a table whose name is close to one on a ladder is probably
+        # misspelt, and its price or `enabled = false` would silently be lost.
         rungs = {rung for metered in self.metered.values() for rung in metered.ladder or ()}
         for name in self.providers.keys() - rungs:
             if hint := did_you_mean(name, rungs - self.providers.keys()):

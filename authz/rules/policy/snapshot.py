@@ -1,7 +1,7 @@
-"""The policy in memory, which is all that a decision reads.
+"""The policy in memory, which is all that the policy stages read.
 
-Checks read it with no lock while one thread at a time updates it. An update builds a new
-Installation or Tenant and swaps it in whole, so a reader sees each before or after, never between.
+Checks read the snapshot without a lock, while one thread at a time updates it. An update builds a
+new Installation or Tenant and swaps it in whole, so a Check never sees one half updated.
 """
 
 from collections import defaultdict
@@ -13,18 +13,22 @@ from authz.rules.brokers.manifest import Manifest
 from authz.rules.policy.config import Config
 from authz.rules.policy.entries import Entry, Position
 from authz.rules.policy.verdict_cache import VerdictCache
-from authz.rules.tenants.tokens import Tenant, Token, token_id_of
+from authz.rules.tenants.tokens import Bearer, Tenant, Token, token_id_of
+from authz.values.decision import Denial, Reason
+
+_UNKNOWN_TOKEN = Denial(
+    Reason.TOKEN_UNKNOWN, "the token is not known; check it, or issue a new one"
+)
 
 
 class Snapshot:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.position = Position()
-        # Replaced after each change. A Check takes it first, so keeps nothing old in a new one.
-        self.verdicts = VerdictCache()
+        self.verdicts = VerdictCache()  # replaced after each change to a broker or the config
         self.brokers: dict[str, Installation] = {}
         self.tenants: dict[str, Tenant] = {}
-        self.tenants_by_token: dict[str, Tenant] = {}  # by token id
+        self.tenants_by_token: dict[str, Tenant] = {}
         self._stored_tokens: dict[str, Token] = {}
         self._file_tokens: dict[str, Token] = {}
 
@@ -32,15 +36,15 @@ class Snapshot:
         installation = self.brokers.get(broker_id)
         return installation.standing(cluster) if installation else None
 
-    def find_token(self, digest: str) -> tuple[Tenant, Token] | None:
+    def authenticate(self, digest: str, gateway: str | None, now: float) -> Bearer | Denial:
         token_id = token_id_of(digest)
         tenant = self.tenants_by_token.get(token_id)
         if tenant is None or (token := tenant.tokens[token_id]).digest != digest:
-            return None
-        return tenant, token
+            return _UNKNOWN_TOKEN
+        return token.judge_bearer(gateway, now) or Bearer(tenant, token)
 
     def apply(self, entries: Iterable[Entry], position: Position) -> None:
-        """Take in what the store has gained, which brings the snapshot up to `position`."""
+        """Applies changed entries from the store, which bring the snapshot up to `position`."""
         brokers: dict[str, Installation] = {}
         token_ids = []
         for kind, name, cluster, document in entries:
@@ -49,7 +53,7 @@ class Snapshot:
                 token_ids.append(name)
                 continue
             if name not in brokers:
-                brokers[name] = self._copy_of(name)
+                brokers[name] = self.copy_of_broker(name)
             if isinstance(document, Manifest):
                 brokers[name].manifests[cluster] = document
             elif isinstance(document, Grant):
@@ -63,39 +67,41 @@ class Snapshot:
                 self.brokers[name] = installation
             else:
                 self.brokers.pop(name, None)
-        self._regroup(token_ids)
+        self._rebuild_tenants(token_ids)
         if brokers:
             self.verdicts = VerdictCache()
-        self.position = position  # Last: whoever sees it may rely on the rest.
+        self.position = position  # Set last, so a Check that sees it also sees the entries.
 
-    def afresh(self) -> "Snapshot":
-        """A snapshot of the same files, and of nothing stored."""
+    def without_stored_policy(self) -> "Snapshot":
+        """Returns a new snapshot that has only the configuration and the file's tokens."""
         snapshot = Snapshot(self.config)
         snapshot.set_file_tokens(self._file_tokens)
         return snapshot
 
     def set_file_tokens(self, tokens: dict[str, Token]) -> None:
         before, self._file_tokens = self._file_tokens, tokens
-        self._regroup([key for key in before | tokens if before.get(key) != tokens.get(key)])
+        self._rebuild_tenants(
+            [key for key in before | tokens if before.get(key) != tokens.get(key)]
+        )
 
     def set_config(self, config: Config) -> None:
         self.config = config
-        self.brokers = {name: self._copy_of(name) for name in self.brokers}
+        self.brokers = {name: self.copy_of_broker(name) for name in self.brokers}
         self.verdicts = VerdictCache()
 
-    def _copy_of(self, broker_id: str) -> Installation:
+    def copy_of_broker(self, broker_id: str) -> Installation:
         current = self.brokers.get(broker_id)
         manifests, grants = (current.manifests, current.grants) if current else ({}, {})
         return Installation(dict(manifests), dict(grants), self.config.catalog)
 
-    def _regroup(self, token_ids: list[str]) -> None:
-        """Rebuild the tenants that held these tokens, or now hold them."""
+    def _rebuild_tenants(self, token_ids: list[str]) -> None:
+        """Rebuilds the tenants that held these tokens, or now hold them."""
         changes: dict[str, dict[str, Token | None]] = defaultdict(dict)
         gone = []
         for token_id in token_ids:
             if holder := self.tenants_by_token.get(token_id):
                 changes[holder.name][token_id] = None
-            # The store wins, which is how a revocation outlives every version of the file.
+            # A stored token overrides the file's, so a revocation outlives any edit of the file.
             if token := self._stored_tokens.get(token_id) or self._file_tokens.get(token_id):
                 changes[token.tenant][token_id] = token
             else:

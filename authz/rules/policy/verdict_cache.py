@@ -1,27 +1,25 @@
-"""Caches the verdicts that depend on nothing but the policy."""
+"""Caches the verdicts that depend on nothing but the policy.
 
-from typing import Any
+No clock or counter affects a Check that has no token, so the same request gets the same verdict
+until the policy changes. Each change replaces the cache with an empty one.
+"""
 
-from authz.values.decision import Decision, Reason
+from msgspec.structs import replace
 
-FIELDS = frozenset({"capability", "broker_id", "role", "cluster", "request_id", "dry_run"})
+from authz.values.decision import CheckRequest, Decision, Reason
+
 _MOST_VERDICTS = 16_384
 
-Key = tuple[object, ...]
+
+def cache_key(request: CheckRequest) -> CheckRequest | None:
+    """Returns None for a request that must be judged each time, or is too large to keep."""
+    if request.token is not None or request.content or request.path or request.target:
+        return None
+    return request if request.request_id is None else replace(request, request_id=None)
 
 
-def key_of(check: Any) -> Key | None:
-    """None if the answer may rest on anything else. The check need not have been validated."""
-    if type(check) is dict and check.keys() <= FIELDS and type(check.get("dry_run", True)) is bool:
-        get = check.get
-        return get("capability"), get("broker_id"), get("role"), get("cluster")
-    return None
-
-
-class VerdictCache(dict[Key | None, tuple[bool, Reason, str]]):
-    """Only what was valid is kept, so whatever is found here is valid."""
-
-    def keep(self, key: Key, decision: Decision) -> None:
+class VerdictCache(dict[CheckRequest | None, tuple[bool, Reason, str]]):
+    def keep(self, key: CheckRequest, decision: Decision) -> None:
         if len(self) >= _MOST_VERDICTS:
             self.clear()
         self[key] = decision.allowed, decision.reason, decision.message

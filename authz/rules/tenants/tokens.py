@@ -1,4 +1,4 @@
-"""Tokens, known by their hashes, and the tenants that hold them."""
+"""Tokens, which are stored only as hashes, and the tenants that hold them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,17 +6,21 @@ from datetime import datetime
 from enum import StrEnum
 from hashlib import sha256
 from math import inf
+from typing import NamedTuple
 
 from authz.rules.budgets.limits import Allowance, Limit
-from authz.values.decision import BrowserOwner, Denial, Reason
+from authz.values.decision import BrowserOwner, Denial, Reason, unsupported_policy
 from authz.values.fields import CapabilityName, Moment, Name
-from authz.values.records import Record
+from authz.values.records import PolicyDocument, Record
 
 FILE, ISSUED = "file", "issued"
 _UNLIMITED = Allowance()
 
 
 class TokenState(StrEnum):
+    """Whether a token works. UNSPECIFIED stands for a state that only a newer authz knows."""
+
+    UNSPECIFIED = "TOKEN_STATE_UNSPECIFIED"
     ACTIVE = "TOKEN_STATE_ACTIVE"
     INACTIVE = "TOKEN_STATE_INACTIVE"
     EXPIRED = "TOKEN_STATE_EXPIRED"
@@ -42,7 +46,7 @@ def token_id_of(digest: str) -> str:
     return "tok_" + digest[:20]
 
 
-class Token(Record):
+class Token(PolicyDocument):
     digest: str
     tenant: str
     source: str
@@ -63,23 +67,15 @@ class Token(Record):
         return TokenState.ACTIVE
 
     def judge_bearer(self, gateway: str | None, now: float) -> Denial | None:
-        """Whether the token works, and for the tenant that the request claims to be."""
+        """Denies unless the token is active and belongs to the tenant that `gateway` names."""
         if denial := _DENIALS.get(self.state(now)):
             return denial
         if gateway != self.tenant:
-            # Neither name is repeated: one would help a thief, and the other may be a secret.
+            # The tenant's name would help a thief, and the gateway may be a misplaced secret.
             cause = "is not the token's tenant" if gateway else "is missing"
             remedy = "send the tenant's slug as gateway, or as X-Blackrack-Gateway"
             return Denial(Reason.GATEWAY_MISMATCH, f"the gateway {cause}; {remedy}")
         return None
-
-    def judge_scope(self, capability: str) -> Denial | None:
-        if capability in self.terms.scopes:
-            return None
-        return Denial(
-            Reason.SCOPE_MISSING,
-            f"token {self.token_id} has no scope {capability}; add it to the token's scopes",
-        )
 
 
 _DENIALS = {
@@ -118,25 +114,26 @@ class IssuedToken(Record):
 class Tenant:
     """All of one tenant's tokens. It is replaced, never changed, when one of them changes."""
 
-    __slots__ = ("_allowances", "name", "tokens")
+    __slots__ = ("_allowances", "name", "tokens", "unsupported")
 
     def __init__(self, name: str, tokens: dict[str, Token]) -> None:
         self.name, self.tokens = name, tokens
-        # The allowances, and the span of time in which no token's expiry alters them.
+        self.unsupported = tuple(token for token in tokens.values() if token.unknown_keys)
+        # A cache: the start and end of a time in which no token expires, and the allowances then.
         self._allowances: tuple[float, float, dict[str, Allowance]] = (inf, -inf, {})
 
     def live_tokens(self, now: float) -> Iterator[Token]:
         return (token for token in self.tokens.values() if token.state(now) is TokenState.ACTIVE)
 
     def allowance(self, capability: str, now: float) -> Allowance:
-        """Budgets are the tenant's, so where its live tokens disagree the strictest holds."""
+        """Budgets belong to the tenant, so the strictest limit among its active tokens applies."""
         since, until, allowances = self._allowances
         if not since <= now < until:
             self._allowances = since, until, allowances = self._merge_limits(now)
         return allowances.get(capability, _UNLIMITED)
 
     def warnings(self, token: Token, now: float) -> tuple[str, ...]:
-        """What is legal about a token, but probably not meant."""
+        """Describes the token's settings that are valid but probably unintended."""
         if token.state(now) is not TokenState.ACTIVE:
             return ()
         scopes, limits = token.terms.scopes, token.terms.limits
@@ -149,7 +146,10 @@ class Tenant:
             for name in sorted(scopes)
             if Allowance.strictest([limits.get(name, Limit())]) != self.allowance(name, now)
         ]
-        return (*unscoped, *overruled)
+        unknown = (
+            [unsupported_policy("it", token.unknown_keys).message] if token.unknown_keys else []
+        )
+        return (*unknown, *unscoped, *overruled)
 
     def describe(self, token: Token, now: float) -> TokenInfo:
         terms = token.terms
@@ -181,4 +181,26 @@ class Tenant:
             max((expiry for expiry in expiries if expiry <= now), default=-inf),
             min((expiry for expiry in expiries if expiry > now), default=inf),
             {capability: Allowance.strictest(each) for capability, each in limits.items()},
+        )
+
+
+class Bearer(NamedTuple):
+    """An authenticated token, with its tenant as it was at that moment.
+
+    Keeping the tenant means that a revocation in mid-Check cannot remove the token's own limits.
+    """
+
+    tenant: Tenant
+    token: Token
+
+    def judge(self, capability: str, now: float) -> Denial | None:
+        """Denies a capability outside the token's scopes, or under limits that cannot be read."""
+        for other in self.tenant.unsupported:  # Any active token's limits bind the whole tenant.
+            if other.state(now) is TokenState.ACTIVE:
+                return unsupported_policy(f"token {other.token_id}", other.unknown_keys)
+        if capability in self.token.terms.scopes:
+            return None
+        return Denial(
+            Reason.SCOPE_MISSING,
+            f"token {self.token.token_id} has no scope {capability}; add it to the token's scopes",
         )

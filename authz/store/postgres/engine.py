@@ -28,11 +28,11 @@ Connection = psycopg.Connection[Row]
 _READERS = 8
 _REPORT_SECONDS = 60
 _LANES = 16
-# Names share this many locks, because PostgreSQL's table of them is small.
+# Names are hashed onto this many locks, because PostgreSQL's lock table is small.
 _LOCK_STRIPES = 256
 _MOST_DEFERRED = 64
 _OPTIONS: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
-# Unless the URL says otherwise, a peer that has vanished is given up within seconds.
+# With these, a database that has vanished is noticed within seconds. The URL can override them.
 _URL_DEFAULTS: dict[str, Any] = {
     "application_name": "authz",
     "connect_timeout": 2,
@@ -51,7 +51,7 @@ _BEGIN = (
 
 
 class _Session:
-    """Round trips are most of the cost, so what needs no answer rides with the next that does."""
+    """Saves round trips by sending statements that return nothing along with the next query."""
 
     def __init__(self, connection: Connection, lane: int = 0) -> None:
         self.lane, self._connection = lane, connection
@@ -72,7 +72,7 @@ class _Session:
             self.run(sql, parameters)
 
     def lock(self, kind: str, names: Iterable[str] = ("",)) -> None:
-        # Advisory, since a row lock guards nothing until its row exists. Sorted against deadlock.
+        # A row lock cannot guard a row that does not exist yet. Sorting the locks avoids deadlock.
         stripes = sorted({crc32(name.encode()) % _LOCK_STRIPES for name in names})
         self.write(
             "select pg_advisory_xact_lock(?, stripe) from unnest(?::int[]) as stripe",
@@ -80,15 +80,15 @@ class _Session:
         )
 
     def announce(self, stamp: int) -> None:
-        """Replicas ask the database."""
+        """Does nothing, because replicas read the stamp from the database."""
 
     def _bound(self, sql: str, parameters: Sequence[object]) -> bytes:
-        # Quoted by the driver, since statements that are sent together cannot have parameters.
+        # Statements that are sent together cannot have parameters, so the driver quotes the values.
         return sql.encode().replace(b"?", b"%b") % tuple(map(self._literal, parameters))
 
 
 class _DedicatedConnection:
-    """One thread's own connection, made again when it has broken."""
+    """A connection that one thread uses. It reconnects after an error."""
 
     def __init__(self, connect: Callable[[], Connection], watchdog: Watchdog) -> None:
         self._connect, self._watchdog = connect, watchdog
@@ -102,7 +102,7 @@ class _DedicatedConnection:
             with self._watchdog.watching(self._connection, TIMEOUT_SECONDS):
                 yield self._connection
         except psycopg.Error:
-            self.close()  # After a failover it may be open, and to a server that cannot write.
+            self.close()  # After a failover it may still be open, but to a read-only server.
             raise
 
     def close(self) -> None:
@@ -114,7 +114,7 @@ class PostgresEngine:
     def __init__(self, url: str) -> None:
         try:
             given = conninfo_to_dict(url)
-        except psycopg.Error:  # whose text would repeat the password
+        except psycopg.Error:  # The driver's message would repeat the password.
             raise InvalidArgument.at("db", "is not a valid PostgreSQL URL") from None
         conninfo = make_conninfo("", **{**_URL_DEFAULTS, **given, "client_encoding": "utf8"})
         connect = partial(psycopg.connect, conninfo, **_OPTIONS)
@@ -139,12 +139,12 @@ class PostgresEngine:
                 min_size=0,
                 max_size=_READERS,
                 timeout=TIMEOUT_SECONDS,
-                reconnect_timeout=1,  # or its back-off would outlast the outage
+                reconnect_timeout=1,  # The default back-off would outlast the outage.
                 check=self._check_reader,
                 open=True,
             )
             resources.callback(self._readers.close)
-            self._quick_reads = BatchQueue("authz-quick_read", self._read_for_all)
+            self._quick_reads = BatchQueue("authz-quick-reads")
             resources.callback(self._quick_reads.close)
             self._resources = resources.pop_all()
 
@@ -153,8 +153,7 @@ class PostgresEngine:
         return stamp
 
     def quick_read(self, sql: str) -> list[Row]:
-        rows: list[Row] = self._quick_reads.submit(sql, None)
-        return rows
+        return self._quick_reads.submit(self._read_for_all, sql)
 
     @contextmanager
     def reading(self) -> Iterator[_Session]:
@@ -188,12 +187,16 @@ class PostgresEngine:
         with self._watchdog.watching(connection, TIMEOUT_SECONDS):
             ConnectionPool.check_connection(connection)
 
-    def _read_for_all(self, sql: str, askers: list[None]) -> list[list[Row]]:
-        """One query answers all who asked before it was sent. NOTIFY could lose a revocation."""
+    def _read_for_all(self, queries: Sequence[str]) -> list[list[Row]]:
+        """Runs each distinct query once, for all the callers that were waiting for it.
+
+        This is how Checks learn of policy changes. NOTIFY has no replay, so it could lose one.
+        """
 
         def ask() -> list[list[Row]]:
             with _as_unavailable(), self._quick_reader.connected() as connection:
-                return [connection.execute(sql.encode()).fetchall()] * len(askers)
+                found = {sql: connection.execute(sql.encode()).fetchall() for sql in set(queries)}
+                return [found[sql] for sql in queries]
 
         try:
             return ask()
@@ -210,7 +213,7 @@ def _as_unavailable() -> Iterator[None]:
     except errors.LockNotAvailable as error:
         raise Unavailable("the store is locked") from error
     except psycopg.OperationalError as error:
-        raise Unavailable("the store is away") from error
+        raise Unavailable("cannot reach the database") from error
     except psycopg.Error as error:
         raise Unavailable("the store is failing") from error
 
@@ -218,7 +221,7 @@ def _as_unavailable() -> Iterator[None]:
 def _migrate(session: _Session) -> None:
     session.write("set local lock_timeout = 0")  # another replica may be migrating
     session.lock("migrations")
-    # Asked first, so that a role that may not create tables can still run a migrated database.
+    # Checking first lets a role that may not create tables use a database that is migrated.
     if session.run("select to_regclass('authz_migrations') is null")[0][0]:
         session.write("create table authz_migrations (name text primary key)")
     applied = {name for (name,) in session.run("select name from authz_migrations")}

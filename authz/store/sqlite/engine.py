@@ -17,7 +17,7 @@ from authz.store.sqlite.lock_file import LockFile
 TEMPORARY = ":memory:"
 _BUSY_SECONDS = 1
 _IDLE_READERS = 8
-_LOG_BYTES = 64 * 1024 * 1024  # what the log shrinks to, after a long reader let it grow
+_LOG_BYTES = 64 * 1024 * 1024  # The WAL is truncated to this after a slow reader has let it grow.
 
 
 class _Session:
@@ -33,7 +33,7 @@ class _Session:
             for pragma in pragmas:
                 self.run(f"pragma {pragma}")
         except sqlite3.Error:
-            self.connection.close()  # or it would keep its locks until it was collected
+            self.connection.close()  # Otherwise it would hold its locks until garbage collection.
             raise
 
     def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
@@ -53,7 +53,7 @@ class _WritingSession(_Session):
         self.connection.execute(sql, parameters)
 
     def lock(self, kind: str, names: Iterable[str] = ("",)) -> None:
-        """A write transaction already has the whole file."""
+        """Does nothing, because a write transaction already locks the whole file."""
 
     def announce(self, stamp: int) -> None:
         self._lock_file.announce(stamp)
@@ -64,7 +64,7 @@ class SqliteEngine:
         """With `alone`, nobody else may have the file open, and only `writing` works."""
         self._readers: list[_Session] = []
         with ExitStack() as resources:
-            if location == TEMPORARY:  # Readers have connections of their own, so it takes a file.
+            if location == TEMPORARY:  # Readers need their own connections, and so a real file.
                 location = f"{resources.enter_context(TemporaryDirectory())}/authz.db"
             self._path = Path(location).resolve()
             try:
@@ -109,7 +109,7 @@ class SqliteEngine:
                 self._writer.connection.rollback()
 
     def break_stalls(self) -> None:
-        """Nothing can be done about a disk that does not answer."""
+        """Does nothing, because a read or write that hangs on the disk cannot be interrupted."""
 
     def close(self) -> None:
         while self._readers:
@@ -146,7 +146,7 @@ def _migrate(database: sqlite_utils.Database) -> None:
 
     migrations = sqlite_utils.Migrations("authz")
     for name, statements in MIGRATIONS.items():
-        migrations(name=name)(partial(apply, statements))  # type: ignore[type-var]  # it is named
+        migrations(name=name)(partial(apply, statements))  # type: ignore[type-var]  # partial has no __name__
     refuse_newer(applied.name for applied in migrations.applied(database))
     database.enable_wal()
     migrations.apply(database)

@@ -13,11 +13,13 @@ from envoy.data.accesslog.v3.accesslog_pb2 import AccessLogType
 from envoy.service.accesslog.v3.als_pb2 import StreamAccessLogsResponse
 
 from authz import UsageStatus
+from authz.rules.budgets.events import UsageRequest
 from authz.transport.headers import header_map, number_in
 from authz.transport.http_guard import usage_status
+from authz.values.validation import read
 
 from ...dispatch.callers import Caller
-from ...dispatch.dispatcher import Dispatcher, Fields
+from ...dispatch.dispatcher import Dispatcher
 from ..streams import Streams
 
 _FILTER = "envoy.filters.http.ext_authz"
@@ -30,17 +32,17 @@ def access_log_handler(
 ) -> Callable[[Iterator[Any], grpc.ServicerContext], Any]:
     settlers = ThreadPoolExecutor(_SETTLING_THREADS, "authz-settle")
 
-    def settle(caller: Caller, report: Fields) -> None:
+    def settle(caller: Caller, report: dict[str, object]) -> None:
         try:
-            dispatcher.perform("usage", report, caller, {})
-        except Exception as error:  # One bad entry must not cost the rest of the stream.
+            dispatcher.perform(read(UsageRequest, report), caller, {})
+        except Exception as error:  # One bad entry must not end the stream.
             dispatcher.note_failure(error, "usage", None)
 
     @streams.apart
     def receive(messages: Iterator[Any], context: grpc.ServicerContext) -> Any:
         with streams.admitted("usage", context):
             for message in messages:
-                # Asked each time, since a stream can outlive its key.
+                # The key is checked for each message, because it may have been revoked.
                 caller = dispatcher.callers.admit(
                     "usage", header_map(context.invocation_metadata())
                 )
@@ -51,7 +53,7 @@ def access_log_handler(
     return receive
 
 
-def _report(entry: Any) -> Fields | None:
+def _report(entry: Any) -> dict[str, object] | None:
     common, response = entry.common_properties, entry.response
     noted = common.metadata.filter_metadata[_FILTER].fields
     if "reservation_id" not in noted or common.access_log_type not in _FINAL:

@@ -1,7 +1,7 @@
 """`ext_authz` v3.
 
-Envoy allows on an empty response, and may be set to allow on an RPC's error. So every no, our own
-failures included, is a successful RPC that carries an explicit status.
+Envoy allows on an empty response, and may be set to allow on an RPC's error. So every denial, and
+every failure of ours, is sent as a successful RPC that carries an explicit status.
 """
 
 from collections.abc import Mapping
@@ -39,7 +39,7 @@ def authorize(dispatcher: Dispatcher, messages: Messages, context: grpc.Servicer
         decision, route = judge(
             dispatcher, caller, EnvoyRoute, attributes.context_extensions, asked
         )
-        if decision and isinstance(route, EnvoyRoute):
+        if decision and route:
             response = _allow(decision, route, asked.headers)
         else:
             response = _deny(decision, request_id)
@@ -52,7 +52,7 @@ def _proxied(http: Any, new_request_id: str) -> ProxiedRequest:
     raw = ((each.key, each.raw_value or each.value) for each in http.header_map.headers)
     headers = header_map((*http.headers.items(), *raw))
     body = http.raw_body or http.body.encode()
-    # Envoy's own mark of a cut body is unreliable, and absent without `with_request_body`.
+    # Envoy's header for a truncated body is unreliable, and absent without `with_request_body`.
     size = max(http.size, body_size(headers, body))
     return ProxiedRequest(
         given_request_id(headers) or given_request_id(headers, "x-request-id") or new_request_id,
@@ -70,7 +70,7 @@ def _allow(decision: Decision, route: EnvoyRoute, sent: Headers) -> Any:
     response.status.code = code_pb2.OK
     _overwrite(response.ok_response.headers, told)
     _overwrite(response.ok_response.response_headers_to_add, {REQUEST_ID: decision.request_id})
-    # Envoy removes after it sets, so what is set must not be listed.
+    # Envoy removes headers after it sets them, so the headers that we set must not be listed.
     forged = [name for name in sent if name.replace("_", "-").startswith("x-authz-")]
     response.ok_response.headers_to_remove.extend(
         [AUTHORIZATION, *(name for name in forged if name not in told)]

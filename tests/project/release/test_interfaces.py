@@ -3,10 +3,21 @@
 from tests.project.release.comparing import assert_nothing_broke, interface_breaks
 from tests.project.release.programs import commands, python_names
 
+CLIENTS = ("authz.client.Client", "authz.client.AsyncClient")
+# These signatures read differently, but every call that worked still does.
 CHANGED_ON_PURPOSE = {
-    # None still means "keep the scopes", so a call that leaves them out works as before.
-    f"{owner}.update_token > arguments > scopes > default was 'frozenset()', and is now 'None'"
-    for owner in ("authz.Authority", "authz.client.Client", "authz.client.AsyncClient")
+    *(
+        f"{owner}.{method} > arguments > {change}"
+        for owner in ("authz.Authority", *CLIENTS)
+        for method in ("issue_token", "update_token")
+        for change in (
+            "scopes > default was 'frozenset()', and is now 'None'",
+            "limits > default was '<factory>', and is now '{}'",
+        )
+    ),
+    # `spend` took `**check` and passed it to `check`, whose arguments it now spells out.
+    *(f"{owner}.spend > arguments > ** is gone" for owner in CLIENTS),
+    *(f"{owner}.spend now requires capability" for owner in CLIENTS),
 }
 
 

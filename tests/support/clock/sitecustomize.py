@@ -3,7 +3,10 @@
 import os
 from pathlib import Path
 
-from authz import Authority
+try:
+    from authz.authority.core import Core
+except ImportError:  # The server is a released one, which is built on the Authority itself.
+    from authz import Authority as Core
 
 _file = Path(os.environ["TEST_CLOCK_FILE"])
-Authority.__init__.__kwdefaults__["clock"] = lambda: float(_file.read_text())
+Core.__init__.__kwdefaults__["clock"] = lambda: float(_file.read_text())

@@ -1,4 +1,4 @@
-"""An admitted call while it is under way, and the report that it comes to."""
+"""The Call that `spend` yields, and the Usage report that is built from it."""
 
 import logging
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ class Call:
         self._begin(next(iter(decision.providers), None))
 
     def fail_over(self, to: str) -> None:
-        """Note that the current provider failed, and that another is being tried."""
+        """Records that the current provider failed, and that the provider `to` is being tried."""
         if self.provider is None:
             raise InvalidArgument.at("provider", "must be set before failing over from it")
         self._earlier_attempts.append(Attempt(**self._attempt(UsageStatus.UPSTREAM_ERROR)))
@@ -55,9 +55,9 @@ class Call:
 
 @contextmanager
 def reporting(call: Call, error: BaseException | None) -> Iterator[dict[str, Any]]:
-    """Yields the fields of the call's Usage. Failing to send it must not fail the work."""
+    """Yields the arguments of the call's report. An error in sending it is logged, not raised."""
     presumed = UsageStatus.OK
-    if error:  # Being cancelled or interrupted says nothing of the provider.
+    if error:  # A cancellation or an interrupt is not the provider's fault.
         failed = isinstance(error, Exception)
         presumed = UsageStatus.UPSTREAM_ERROR if failed else UsageStatus.UNSPECIFIED
     decision = call.decision

@@ -1,0 +1,369 @@
+# mypy: disable-error-code="empty-body"
+# The defaults are never bound.
+"""Generated from `operations.py` by `make protos`. Do not edit."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+
+from authz.api.arguments import (
+    AttemptArgument,
+    BrowserArgument,
+    BrowserOwnerArgument,
+    CheckArgument,
+    DayArgument,
+    Fields,
+    LimitArgument,
+    Names,
+    TargetArgument,
+    TimeArgument,
+)
+from authz.api.declaring import takes
+from authz.api.spending import Call
+from authz.rules import requests
+from authz.rules.brokers.catalog import Capability
+from authz.rules.brokers.prompt import Broker
+from authz.rules.budgets.events import Settlement, UsageRequest, UsageStatus
+from authz.rules.budgets.reports import LimitStatus, UsageEvent, UsageRow
+from authz.rules.tenants.tokens import IssuedToken, TokenInfo
+from authz.values.changes import Change
+from authz.values.decision import CheckRequest, Decision
+from authz.values.explanation import Explanation
+from authz.values.paging import Page
+
+
+class AsyncOperations:
+    """One method for each RPC, which takes the RPC's fields as keyword arguments.
+
+    In a method that changes the policy, `actor` says who did it, for the audit trail. `caller` is
+    for the library alone: a server sets it from the caller's key.
+    """
+
+    @takes(CheckRequest)
+    async def check(
+        self,
+        *,
+        capability: str,
+        broker_id: str | None = None,
+        role: str | None = None,
+        cluster: str | None = None,
+        token: str | None = None,
+        gateway: str | None = None,
+        request_id: str | None = None,
+        idempotency_key: str | None = None,
+        units: int | None = None,
+        cost_usd: float | None = None,
+        dry_run: bool = False,
+        content: str = "",
+        browser: BrowserArgument | None = None,
+        target: TargetArgument | None = None,
+        provider: str | None = None,
+        path: str = "",
+    ) -> Decision:
+        """Decides one request. The Decision is falsy if the request is denied.
+
+        Name a broker, a token or both. A stage whose argument is left out is skipped. With a
+        token, an allow has been charged and is on disk when this returns; report it with `usage`.
+
+        Args:
+            capability: An exact name. One with a colon ("search:web") is metered: it needs a token.
+            broker_id: The plugin that acts. Its manifest and its user's consent are checked.
+            role: The role that acts inside the broker.
+            cluster: Whose grants apply. The default is "default".
+            token: The tenant's secret.
+            gateway: The tenant that the request claims to be. It must be the token's tenant.
+            request_id: Correlates logs and usage events. One is generated if it is left out.
+            idempotency_key: The tenant is charged once for each key, so a retry is safe.
+            units: The units to reserve. The default is the capability's `default_units`.
+            cost_usd: The dollars to reserve. The default is the first provider's price.
+            dry_run: Gives the answer that a real call would get, and charges nothing.
+            content: The request's text, to scan for payment data. Only its hash is kept.
+            browser: The agent, user and limits of a "browser:" capability.
+            target: The URL, origin and size of the request that a proxy would send.
+            provider: The only provider that the caller can use.
+            path: The path and query of the guarded request, to scan for payment data.
+        """
+        ...
+
+    @takes(requests.BatchCheckRequest)
+    async def batch_check(self, *, checks: Sequence[CheckArgument] = ()) -> list[Decision]:
+        """Decides up to 1,000 requests, in order. If one is malformed, none is charged.
+
+        Each check is a CheckRequest, or a dict of the arguments of `check`.
+        """
+        ...
+
+    @takes(UsageRequest)
+    async def usage(
+        self,
+        *,
+        reservation_id: str,
+        provider: str | None = None,
+        status: UsageStatus | str = UsageStatus.UNSPECIFIED,
+        units: int | None = None,
+        cost_usd: float | None = None,
+        latency_ms: float | None = None,
+        content_hash: str | None = None,
+        earlier_attempts: Sequence[AttemptArgument] = (),
+    ) -> Settlement:
+        """Replaces a reservation's estimate with what the call really spent. A repeat is ignored.
+
+        Args:
+            reservation_id: From the Decision that allowed the call.
+            provider: Who served the call. The default is the first provider that was offered.
+            status: How the call ended. NOT_SENT refunds it.
+            units: The default keeps the estimate.
+            cost_usd: The default is the provider's price, or else the estimate.
+            latency_ms: How long the call took.
+            content_hash: 32 to 128 hex digits. The default keeps the hash from the Check.
+            earlier_attempts: The providers that were tried first. They are charged too.
+        """
+        ...
+
+    @takes(requests.ExplainRequest)
+    async def explain(
+        self,
+        *,
+        capability: str,
+        broker_id: str | None = None,
+        role: str | None = None,
+        cluster: str | None = None,
+        token_id: str | None = None,
+        gateway: str | None = None,
+        request_id: str | None = None,
+        idempotency_key: str | None = None,
+        units: int | None = None,
+        cost_usd: float | None = None,
+        dry_run: bool = False,
+        content: str = "",
+        browser: BrowserArgument | None = None,
+        target: TargetArgument | None = None,
+        provider: str | None = None,
+        path: str = "",
+    ) -> Explanation:
+        """Shows how every stage of a Check comes out, and charges nothing.
+
+        It takes the arguments of `check`, with the token's id in place of its secret.
+        """
+        ...
+
+    @takes(requests.RegisterRequest)
+    async def register(
+        self,
+        *,
+        broker_id: str,
+        manifest: Fields,
+        cluster: str | None = None,
+        actor: str | None = None,
+        caller: str | None = None,
+    ) -> Broker:
+        """Installs or upgrades a broker, and returns the prompt to show its user.
+
+        Without a `cluster`, the manifest serves every cluster that has none of its own.
+        """
+        ...
+
+    @takes(requests.ConsentRequest)
+    async def consent(
+        self,
+        *,
+        broker_id: str,
+        approved: bool,
+        capabilities: Names = (),
+        cluster: str | None = None,
+        capability_hash: str | None = None,
+        actor: str | None = None,
+        caller: str | None = None,
+    ) -> Broker:
+        """Records that the user approved or refused `capabilities`, in one cluster.
+
+        Pass the `capability_hash` of the Broker that the user was shown; a client requires it for
+        an approval. If the manifest has changed since, the approval raises FailedPrecondition.
+        """
+        ...
+
+    @takes(requests.UnregisterRequest)
+    async def unregister(
+        self,
+        *,
+        broker_id: str,
+        cluster: str | None = None,
+        actor: str | None = None,
+        caller: str | None = None,
+    ) -> None:
+        """Removes a broker's manifest and approvals, from one cluster or all. Refusals stay."""
+        ...
+
+    @takes(requests.GetBrokerRequest)
+    async def get_broker(self, *, broker_id: str, cluster: str | None = None) -> Broker:
+        """Returns one broker as a cluster sees it, or raises NotFound."""
+        ...
+
+    @takes(requests.ListBrokersRequest)
+    async def list_brokers(
+        self, *, cluster: str | None = None, page_size: int = 0, page_token: str = ""
+    ) -> Page[Broker]:
+        """Returns one page of a cluster's brokers, without manifests. `paginate` gives them all."""
+        ...
+
+    @takes(requests.ListCapabilitiesRequest)
+    async def list_capabilities(self, *, names: Names = ()) -> list[Capability]:
+        """Returns the whole catalog, or describes the named capabilities."""
+        ...
+
+    @takes(requests.IssueTokenRequest)
+    async def issue_token(
+        self,
+        *,
+        tenant: str,
+        scopes: Names | None = None,
+        limits: Mapping[str, LimitArgument] = {},
+        expires_at: TimeArgument | None = None,
+        browser_owner: BrowserOwnerArgument | None = None,
+        browser_allowed_agents: Names | None = None,
+        actor: str | None = None,
+        caller: str | None = None,
+    ) -> IssuedToken:
+        """Makes a token. Its secret is returned this once, and only a hash of it is stored.
+
+        Args:
+            tenant: Who spends with the token.
+            scopes: The capabilities that the token may use, without wildcards.
+            limits: By capability. They bind the whole tenant, and the strictest token's hold.
+            expires_at: The default is never.
+            browser_owner: Overrides the agent and user that browser requests give.
+            browser_allowed_agents: The default allows any agent. An empty list allows none.
+        """
+        ...
+
+    @takes(requests.UpdateTokenRequest)
+    async def update_token(
+        self,
+        *,
+        token_id: str,
+        scopes: Names | None = None,
+        limits: Mapping[str, LimitArgument] = {},
+        expires_at: TimeArgument | None = None,
+        browser_owner: BrowserOwnerArgument | None = None,
+        browser_allowed_agents: Names | None = None,
+        active: bool | None = None,
+        clear: Names = (),
+        actor: str | None = None,
+        caller: str | None = None,
+    ) -> TokenInfo:
+        """Changes the given parts of an issued token, and keeps the rest.
+
+        Args:
+            token_id: From `issue_token` or `list_tokens`.
+            scopes: Replaces all the scopes. An empty list leaves none.
+            limits: Replaces the limit of each capability that it names. An empty Limit removes one.
+            expires_at: Replaces the expiry.
+            browser_owner: Replaces the pinned owner.
+            browser_allowed_agents: Replaces the allowed agents. An empty list allows none.
+            active: Switches the token off or on.
+            clear: The names of arguments above, except `active`, to reset to their defaults first.
+        """
+        ...
+
+    @takes(requests.RevokeTokenRequest)
+    async def revoke_token(
+        self, *, token_id: str, actor: str | None = None, caller: str | None = None
+    ) -> TokenInfo:
+        """Ends a token for good, whether it was issued or is in the tokens file."""
+        ...
+
+    @takes(requests.ListTokensRequest)
+    async def list_tokens(
+        self,
+        *,
+        tenant: str | None = None,
+        token_id: str | None = None,
+        page_size: int = 0,
+        page_token: str = "",
+    ) -> Page[TokenInfo]:
+        """Returns one page of tokens, without their secrets. `paginate` gives them all."""
+        ...
+
+    @takes(requests.ListChangesRequest)
+    async def list_changes(
+        self, *, after_revision: int = 0, page_size: int = 0, page_token: str = ""
+    ) -> Page[Change]:
+        """Returns one page of the audit trail, oldest first. `paginate` gives it all."""
+        ...
+
+    @takes(requests.LimitsStatusRequest)
+    async def limits_status(
+        self, *, tenant: str | None = None, page_size: int = 0, page_token: str = ""
+    ) -> Page[LimitStatus]:
+        """Returns one page of today's budgets and their use. `paginate` gives them all."""
+        ...
+
+    @takes(requests.UsageSummaryRequest)
+    async def usage_summary(
+        self,
+        *,
+        tenant: str | None = None,
+        start_day: DayArgument | None = None,
+        end_day: DayArgument | None = None,
+        group_by: Names = (),
+        page_size: int = 0,
+        page_token: str = "",
+    ) -> Page[UsageRow]:
+        """Returns one page of usage, summed over a range of UTC days. `paginate` gives it all.
+
+        Args:
+            tenant: The default is every tenant.
+            start_day: The default is `end_day`.
+            end_day: The last day, included. The default is today.
+            group_by: Any of "tenant", "capability", "provider", "broker" and "day". The default is
+                the first three.
+        """
+        ...
+
+    @takes(requests.ListUsageEventsRequest)
+    async def list_usage_events(
+        self,
+        *,
+        tenant: str | None = None,
+        request_id: str | None = None,
+        start_time: TimeArgument | None = None,
+        end_time: TimeArgument | None = None,
+        page_size: int = 0,
+        page_token: str = "",
+    ) -> Page[UsageEvent]:
+        """Returns one page of admitted calls, oldest first. `paginate` gives them all.
+
+        The range includes `start_time`, and excludes `end_time`.
+        """
+        ...
+
+
+class AsyncClientOperations(AsyncOperations):
+    """The RPCs, and `spend`, which joins two of them."""
+
+    @takes(CheckRequest, then="_spend")
+    def spend(
+        self,
+        *,
+        capability: str,
+        broker_id: str | None = None,
+        role: str | None = None,
+        cluster: str | None = None,
+        token: str | None = None,
+        gateway: str | None = None,
+        request_id: str | None = None,
+        idempotency_key: str | None = None,
+        units: int | None = None,
+        cost_usd: float | None = None,
+        dry_run: bool = False,
+        content: str = "",
+        browser: BrowserArgument | None = None,
+        target: TargetArgument | None = None,
+        provider: str | None = None,
+        path: str = "",
+    ) -> AbstractAsyncContextManager[Call]:
+        """Checks a request, times the `async with` block, and reports its usage, even if it raises.
+
+        It takes the arguments of `check`. A denial raises Denied, and the block does not run. Set
+        `units`, `cost_usd`, `provider` or `status` on the Call to report them.
+        """
+        ...

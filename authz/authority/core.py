@@ -1,0 +1,238 @@
+"""Answers validated requests: loads what the rules need, lets them decide, and stores the result.
+
+The public Authority and the server both parse a request into its record, and then call this.
+"""
+
+import secrets
+import time
+from collections.abc import Callable
+from itertools import count
+from typing import Annotated, Any, TypeVar
+
+from authz.authority import queries
+from authz.authority.charging import Charge, Post, Report, load, post_all
+from authz.authority.files import FilePath
+from authz.authority.maintenance import Maintenance
+from authz.authority.policy_sync import Files, PolicySync
+from authz.errors import Unauthenticated, Unavailable
+from authz.rules import requests
+from authz.rules.brokers.catalog import Capability
+from authz.rules.brokers.manifest import parse_manifest
+from authz.rules.brokers.prompt import Broker, describe
+from authz.rules.budgets.events import Settlement, UsageRequest, new_reservation_id
+from authz.rules.budgets.ledger import Ledger
+from authz.rules.budgets.reports import LimitStatus, UsageEvent, UsageRow
+from authz.rules.pipeline.claim import Claim
+from authz.rules.pipeline.decide import decide
+from authz.rules.pipeline.explain import explain
+from authz.rules.policy import edits
+from authz.rules.policy.config import Config
+from authz.rules.policy.snapshot import Snapshot
+from authz.rules.readiness import Readiness, assess
+from authz.rules.tenants.tokens import IssuedToken, TokenInfo, digest_of
+from authz.store import Transaction, open_store
+from authz.store.writer import Writer
+from authz.transport.headers import request_ids
+from authz.values.changes import Change
+from authz.values.decision import CheckRequest, Decision, Denial
+from authz.values.explanation import Explanation
+from authz.values.fields import whole_number_up_to
+from authz.values.paging import Page
+from authz.values.records import Request
+from authz.values.validation import read
+
+Result = TypeVar("Result")
+
+DEFAULT_RETENTION_DAYS = 90
+# The least is one day, because an idempotency key lasts only as long as its event.
+_RetentionDays = Annotated[int, whole_number_up_to(10**5, least=1)]
+
+
+class Core:
+    """Safe to share between threads. `Authority` documents the arguments."""
+
+    def __init__(
+        self,
+        db: FilePath,
+        *,
+        tokens: FilePath | None = None,
+        config: FilePath | None = None,
+        retention_days: int = DEFAULT_RETENTION_DAYS,
+        clock: Callable[[], float] = time.time,
+        on_commit: Callable[[float], object] | None = None,
+    ) -> None:
+        retention_days = read(_RetentionDays, retention_days, at="retention_days")
+        files = Files(tokens, config)
+        self._clock = clock
+        self._sequence, self._secret = count(), secrets.token_bytes(32)
+        self._request_ids = request_ids()
+        self._store = open_store(db)
+        try:
+            self._policy = PolicySync(self._store, files, clock())
+        except BaseException:
+            self._store.close()
+            raise
+        self._writer = Writer(self._store, on_commit)
+        self._post: Post = self._writer.batched(post_all)
+        self._maintenance = Maintenance(self._policy, self._writer, clock, retention_days)
+
+    def close(self) -> None:
+        self._maintenance.close()
+        self._writer.close()
+        self._store.close()
+
+    @property
+    def config(self) -> Config:
+        return self._policy.config
+
+    def reload(self) -> None:
+        self._policy.reload(self._clock())
+
+    def readiness(self) -> Readiness:
+        fault, open_circuits = None, []
+        try:
+            self._snapshot()
+            open_circuits = self._store.open_circuits()
+        except Unavailable as error:
+            fault = str(error)
+        return assess(fault, self.config, open_circuits, self._policy.files.refused())
+
+    def perform(self, request: Request[Result]) -> Result:
+        result: Result = _HANDLERS[type(request)](self, request)
+        return result
+
+    # Deciding and charging
+
+    def check(self, request: CheckRequest) -> Decision:
+        request_id = request.request_id or next(self._request_ids)
+        outcome = decide(request, request_id, self._snapshot(), self._clock(), self._reservation_id)
+        return outcome if isinstance(outcome, Decision) else self._post(Charge([outcome]), 1)[0]
+
+    def batch_check(self, request: requests.BatchCheckRequest) -> list[Decision]:
+        snapshot, now, new_id = self._snapshot(), self._clock(), self._reservation_id
+        outcomes = [
+            decide(check, check.request_id or next(self._request_ids), snapshot, now, new_id)
+            for check in request.checks
+        ]
+        claims = [each for each in outcomes if isinstance(each, Claim)]
+        charged = iter(self._post(Charge(claims), len(claims)) if claims else [])
+        return [each if isinstance(each, Decision) else next(charged) for each in outcomes]
+
+    def usage(self, request: UsageRequest) -> Settlement:
+        return self._post(Report(request, self._snapshot(), self._clock()), 1)
+
+    def explain(self, request: requests.ExplainRequest) -> Explanation:
+        def load_ledger(claim: Claim) -> Ledger:
+            return self._writer.run(lambda transaction: load(transaction, [claim], []))
+
+        return explain(request, self._snapshot(), self._clock(), load_ledger)
+
+    def tenant_of(self, request: requests.TenantOfRequest) -> str:
+        digest = digest_of(request.token or "")
+        bearer = self._snapshot().authenticate(digest, request.gateway, self._clock())
+        if isinstance(bearer, Denial):
+            raise Unauthenticated(bearer.message)
+        return bearer.tenant.name
+
+    # Changing the policy
+
+    def register(self, request: requests.RegisterRequest) -> Broker:
+        manifest = parse_manifest(request.manifest, self._snapshot().config.catalog)
+        return self._change(request, lambda snapshot: edits.register(snapshot, request, manifest))
+
+    def consent(self, request: requests.ConsentRequest) -> Broker:
+        return self._change(request, lambda snapshot: edits.consent(snapshot, request))
+
+    def unregister(self, request: requests.UnregisterRequest) -> None:
+        self._change(request, lambda snapshot: edits.unregister(snapshot, request))
+
+    def issue_token(self, request: requests.IssueTokenRequest) -> IssuedToken:
+        secret, now = "brgw_" + secrets.token_urlsafe(32), self._clock()
+        digest = digest_of(secret)
+        token = self._change(
+            request, lambda policy: edits.issue_token(policy, request, digest, now)
+        )
+        return IssuedToken(secret, token.token_id, token.warnings)
+
+    def update_token(self, request: requests.UpdateTokenRequest) -> TokenInfo:
+        now = self._clock()
+        return self._change(request, lambda snapshot: edits.update_token(snapshot, request, now))
+
+    def revoke_token(self, request: requests.RevokeTokenRequest) -> TokenInfo:
+        now = self._clock()
+        return self._change(request, lambda snapshot: edits.revoke_token(snapshot, request, now))
+
+    # Reading
+
+    def get_broker(self, request: requests.GetBrokerRequest) -> Broker:
+        standing = edits.require_standing(self._snapshot(), request.broker_id, request.cluster)
+        return describe(request.broker_id, request.cluster, standing)
+
+    def list_brokers(self, request: requests.ListBrokersRequest) -> Page[Broker]:
+        return queries.brokers(self._snapshot(), request)
+
+    def list_capabilities(self, request: requests.ListCapabilitiesRequest) -> list[Capability]:
+        return queries.capabilities(self._snapshot().config.catalog, request)
+
+    def list_tokens(self, request: requests.ListTokensRequest) -> Page[TokenInfo]:
+        return queries.tokens(self._snapshot(), request, self._clock())
+
+    def list_changes(self, request: requests.ListChangesRequest) -> Page[Change]:
+        return queries.changes(self._store, request)
+
+    def limits_status(self, request: requests.LimitsStatusRequest) -> Page[LimitStatus]:
+        return queries.limits(self._snapshot(), self._store, request, self._clock())
+
+    def usage_summary(self, request: requests.UsageSummaryRequest) -> Page[UsageRow]:
+        return queries.summary(self._store, request, self._clock())
+
+    def list_usage_events(self, request: requests.ListUsageEventsRequest) -> Page[UsageEvent]:
+        return queries.events(self._store, request)
+
+    def _snapshot(self) -> Snapshot:
+        """The current policy. Raises Unavailable at once if the store is known to be unusable."""
+        if fault := self._writer.fault():
+            raise Unavailable(fault)
+        return self._policy.fresh()
+
+    def _reservation_id(self, now: float) -> str:
+        return new_reservation_id(now, next(self._sequence), self._secret)
+
+    def _change(
+        self, request: requests.ChangeRequest[Any], plan: Callable[[Snapshot], edits.Edit[Result]]
+    ) -> Result:
+        """Plans an edit while holding the policy's lock, commits it, and returns its result."""
+
+        def work(transaction: Transaction) -> Result:
+            snapshot = self._policy.caught_up(transaction.lock_policy)
+            edit = plan(snapshot)
+            if edit.entries:
+                change = edit.as_change(request, snapshot.position.revision + 1, self._clock())
+                transaction.put_policy(change, edit.entries)
+            return edit.result
+
+        self._snapshot()  # This fails at once if the store is unusable, instead of queueing.
+        return self._writer.run(work)
+
+
+_HANDLERS: dict[type, Callable[[Core, Any], Any]] = {
+    CheckRequest: Core.check,
+    requests.BatchCheckRequest: Core.batch_check,
+    UsageRequest: Core.usage,
+    requests.ExplainRequest: Core.explain,
+    requests.TenantOfRequest: Core.tenant_of,
+    requests.RegisterRequest: Core.register,
+    requests.ConsentRequest: Core.consent,
+    requests.UnregisterRequest: Core.unregister,
+    requests.IssueTokenRequest: Core.issue_token,
+    requests.UpdateTokenRequest: Core.update_token,
+    requests.RevokeTokenRequest: Core.revoke_token,
+    requests.GetBrokerRequest: Core.get_broker,
+    requests.ListBrokersRequest: Core.list_brokers,
+    requests.ListCapabilitiesRequest: Core.list_capabilities,
+    requests.ListTokensRequest: Core.list_tokens,
+    requests.ListChangesRequest: Core.list_changes,
+    requests.LimitsStatusRequest: Core.limits_status,
+    requests.UsageSummaryRequest: Core.usage_summary,
+    requests.ListUsageEventsRequest: Core.list_usage_events,
+}

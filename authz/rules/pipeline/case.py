@@ -1,0 +1,40 @@
+"""The state of one Check as it passes through the stages."""
+
+from authz.rules.brokers.consent import Standing
+from authz.rules.policy.snapshot import Snapshot
+from authz.rules.tenants.tokens import Bearer, digest_of
+from authz.values.decision import CheckRequest, Decision, Denial, Obligations, Reason
+
+
+class Case:
+    """One request, the policy and time that it is judged by, and what the stages have found."""
+
+    bearer: Bearer | None = None  # set once the token works and matches the gateway
+    standing: Standing | None = None  # set once the broker is found
+    obligations: Obligations | None = None
+
+    def __init__(
+        self, request: CheckRequest, request_id: str, snapshot: Snapshot, now: float
+    ) -> None:
+        self.request, self.request_id, self.snapshot, self.now = request, request_id, snapshot, now
+        self.config = snapshot.config
+        self.token_digest = digest_of(request.token) if request.token else None
+
+    def denied(self, denial: Denial) -> Decision:
+        return denial.as_decision(self.request_id, self.bearer.tenant.name if self.bearer else None)
+
+    def allowed(self) -> Decision:
+        """Allows a request that has no token, and so nothing to charge."""
+        message = self.allow_message()
+        return Decision(
+            True, Reason.ALLOWED, message, self.request_id, obligations=self.obligations
+        )
+
+    def allow_message(self) -> str:
+        request = self.request
+        who = f"tenant {self.bearer.tenant.name}" if self.bearer else ""
+        if request.broker_id:
+            who = f"broker {request.broker_id}" + (who and f", for {who},")
+        if request.role:
+            who = f"role {request.role} of {who}"
+        return f"{who} may use {request.capability}"

@@ -1,0 +1,34 @@
+"""Takes a Check as far as it can go without the ledger."""
+
+from collections.abc import Callable
+
+from authz.rules.pipeline.case import Case
+from authz.rules.pipeline.claim import Claim
+from authz.rules.pipeline.stages import first_policy_denial
+from authz.rules.policy.snapshot import Snapshot
+from authz.rules.policy.verdict_cache import cache_key
+from authz.values.decision import CheckRequest, Decision
+
+
+def decide(
+    request: CheckRequest,
+    request_id: str,
+    snapshot: Snapshot,
+    now: float,
+    new_reservation_id: Callable[[float], str],
+) -> Decision | Claim:
+    """Returns the answer, or a Claim if the request has a token and the policy allows it."""
+    # The cache is read before the policy, so a stale verdict cannot be put into a newer cache.
+    cache, key = snapshot.verdicts, cache_key(request)
+    if verdict := cache.get(key):
+        allowed, reason, message = verdict
+        return Decision(allowed, reason, message, request_id)
+
+    case = Case(request, request_id, snapshot, now)
+    denial = first_policy_denial(case)
+    if case.bearer and not denial:
+        return Claim(case, case.bearer, new_reservation_id(now))
+    decision = case.denied(denial) if denial else case.allowed()
+    if key and not decision.obligations:
+        cache.keep(key, decision)
+    return decision

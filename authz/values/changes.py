@@ -1,0 +1,35 @@
+"""The audit trail. `admin.proto` documents every field."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from authz.values.records import Record
+
+
+class ChangeKind(StrEnum):
+    """What a change did. UNSPECIFIED stands for a kind that only a newer authz knows."""
+
+    UNSPECIFIED = "CHANGE_KIND_UNSPECIFIED"
+    BROKER_REGISTERED = "CHANGE_KIND_BROKER_REGISTERED"
+    BROKER_UNREGISTERED = "CHANGE_KIND_BROKER_UNREGISTERED"
+    CONSENT_APPROVED = "CHANGE_KIND_CONSENT_APPROVED"
+    CONSENT_REFUSED = "CHANGE_KIND_CONSENT_REFUSED"
+    TOKEN_ISSUED = "CHANGE_KIND_TOKEN_ISSUED"
+    TOKEN_UPDATED = "CHANGE_KIND_TOKEN_UPDATED"
+    TOKEN_REVOKED = "CHANGE_KIND_TOKEN_REVOKED"
+
+
+class Change(Record):
+    """One entry of the audit trail."""
+
+    revision: int
+    changed_at: datetime
+    kind: ChangeKind
+    actor: str = ""
+    caller: str = ""
+    broker_id: str = ""
+    cluster: str = ""
+    capability_hash: str = ""
+    capabilities: tuple[str, ...] = ()
+    token_id: str = ""
+    tenant: str = ""
