@@ -2,13 +2,13 @@
 
 import click
 
-from authz import Broker, BrokerState
+from authz import Broker, BrokerState, paginate
 from authz.authority.files import load
 from authz.client import Client
 from authz.values.formats import parse_json
 
 from .file_checks import misspelt_keys
-from .options import FILE, actor_option, cluster_option, every, with_server
+from .options import FILE, actor_option, cluster_option, with_server
 from .output import Output, Styled
 
 _RISK_STYLES = {"high": "red", "medium": "yellow", "low": "green"}
@@ -65,7 +65,7 @@ def brokers(client: Client, out: Output, broker_id: str | None, cluster: str | N
                 ["Role", "May use"], ((r.name, r.caps) for r in broker.roles), prose=["May use"]
             )
         return
-    found = list(every(client.list_brokers, cluster=cluster))
+    found = list(paginate(client.list_brokers, cluster=cluster))
     if not out.as_json({"brokers": found}):
         out.table(
             ["Broker", "State", "Requested, and not granted"],
@@ -144,7 +144,7 @@ def capabilities(client: Client, out: Output, names: tuple[str, ...]) -> None:
 @with_server
 def changes(client: Client, out: Output, after: int) -> None:
     """Show who changed which manifest, grant or token."""
-    found = list(every(client.list_changes, after_revision=after))
+    found = list(paginate(client.list_changes, after_revision=after))
     if out.as_json({"changes": found}):
         return
     rows = []

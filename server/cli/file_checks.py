@@ -6,14 +6,13 @@ from typing import Any
 
 import msgspec
 
-from authz import Authority, InvalidArgument
+from authz import Authority, InvalidArgument, paginate
 from authz.authority.files import load
 from authz.errors import Problem, did_you_mean
 from authz.rules.brokers.catalog import Catalog
 from authz.rules.brokers.consent import Grant, Standing
 from authz.rules.brokers.manifest import MANIFEST_KEYS, read_manifest
 from authz.rules.policy.config import parse_config
-from authz.values.fields import MAX_LIST
 from authz.values.formats import parse_json
 
 from ..dispatch.callers import parse_keys
@@ -74,13 +73,9 @@ def _keys(path: str) -> Iterator[Problem]:
 
 def _tokens(path: str) -> Iterator[Problem]:
     with Authority(":memory:", tokens=path) as authority:
-        page_token: str | None = ""
-        while page_token is not None:
-            page = authority.list_tokens(page_size=MAX_LIST, page_token=page_token)
-            page_token = page.next_page_token or None
-            for token in page:
-                place = "tokens", f"(slug {token.tenant})"
-                yield from (Problem(place, warning) for warning in token.warnings)
+        for token in paginate(authority.list_tokens):
+            place = "tokens", f"(slug {token.tenant})"
+            yield from (Problem(place, warning) for warning in token.warnings)
 
 
 def misspelt_keys(manifest: dict[str, Any]) -> Iterator[Problem]:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import click
 
-from authz import LimitStatus
+from authz import LimitStatus, paginate
 from authz.client import Client
 
-from .options import every, with_server
+from .options import with_server
 from .output import Output, Styled, dollars, formatted
 
 _BAR_WIDTH = 10
@@ -54,7 +54,7 @@ def _gauges(status: LimitStatus) -> list[_Gauge]:
 @with_server
 def limits(client: Client, out: Output, tenant: str | None) -> None:
     """Show today's budgets, fullest first."""
-    statuses = list(every(client.limits_status, tenant=tenant))
+    statuses = list(paginate(client.limits_status, tenant=tenant))
     statuses.sort(key=lambda status: -max(each.fullness for each in _gauges(status)))
     if out.as_json({"limits": statuses}):
         return

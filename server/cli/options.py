@@ -2,7 +2,7 @@
 
 import getpass
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import reduce, wraps
 from pathlib import Path
@@ -11,9 +11,8 @@ from typing import Any, TypeVar
 import click
 import grpc
 
-from authz import Page, Unauthenticated, Unavailable
+from authz import Unauthenticated, Unavailable
 from authz.client import Client
-from authz.values.fields import MAX_LIST
 
 from .output import with_output
 
@@ -120,11 +119,3 @@ def with_server(command: Callable[..., int | None]) -> Callable[..., None]:
             raise Unavailable(f"no answer from {server} ({cause}); see --server, --ca") from None
 
     return _connection_options(with_output(run))
-
-
-def every(list_page: Callable[..., Page[T]], **fields: Any) -> Iterator[T]:
-    page = list_page(page_size=MAX_LIST, **fields)
-    yield from page
-    while page.next_page_token:
-        page = list_page(page_size=MAX_LIST, page_token=page.next_page_token, **fields)
-        yield from page

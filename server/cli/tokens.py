@@ -8,7 +8,7 @@ from typing import Any
 import click
 import msgspec
 
-from authz import FailedPrecondition, IssuedToken, Limit, NotFound, TokenInfo, TokenState
+from authz import FailedPrecondition, IssuedToken, Limit, NotFound, TokenInfo, TokenState, paginate
 from authz.client import Client
 from authz.errors import did_you_mean, quoted
 from authz.rules.requests import CLEARABLE
@@ -20,7 +20,6 @@ from .options import (
     combined,
     comma_separated,
     comma_separated_or_none,
-    every,
     parsed_by,
     with_server,
     without_none,
@@ -140,7 +139,7 @@ def list_tokens(client: Client, out: Output, token_id: str | None, tenant: str |
     """List the tokens, or show one token."""
     if token_id is not None:
         return _show(out, _get_token(client, token_id))
-    found = sorted(every(client.list_tokens, tenant=tenant), key=lambda each: each.tenant)
+    found = sorted(paginate(client.list_tokens, tenant=tenant), key=lambda each: each.tenant)
     if out.as_json({"tokens": found}):
         return None
     return out.table(
@@ -173,10 +172,10 @@ def list_tokens(client: Client, out: Output, token_id: str | None, tenant: str |
 def update(client: Client, out: Output, added: list[str], **options: Any) -> None:
     """Change the given fields, and keep the rest. --scope replaces every scope."""
     token = _get_token(client, options["token_id"])
-    if options["scopes"] == []:
-        options["clear"] += ("scopes",)
     limits = {} if "limits" in options["clear"] else token.limits
-    scopes = options["scopes"] or ([] if "scopes" in options["clear"] else token.scopes)
+    scopes = options["scopes"]
+    if scopes is None:
+        scopes = [] if "scopes" in options["clear"] else token.scopes
     if added:
         options["scopes"] = scopes = [*scopes, *added]
     _show(out, client.update_token(**_terms_fields(options, limits, scopes)))

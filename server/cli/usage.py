@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from math import ceil
+from typing import Any
 
 import click
 
-from authz import UsageEvent, UsageRow
+from authz import UsageEvent, UsageRow, paginate
 from authz.client import Client
 from authz.rules.requests import GROUPINGS
 
-from .options import comma_separated, every, with_server
+from .options import comma_separated, with_server
 from .output import Output, Styled, aligned_dollars, dollars, formatted
 
 _MAX_TREND_WIDTH = 31
@@ -53,14 +54,20 @@ def usage(
         raise click.UsageError(f"--by takes any of {', '.join(GROUPINGS)}")
     if request_id is not None:
         # An empty id would match every request; "-" matches none.
-        events = list(every(client.list_usage_events, tenant=tenant, request_id=request_id or "-"))
+        events = list(
+            paginate(client.list_usage_events, tenant=tenant, request_id=request_id or "-")
+        )
         return _show_request(out, events, wants_csv)
 
     last = (until or datetime.now(UTC)).date()
     first = since.date() if since else date.fromordinal(max(last.toordinal() - days + 1, 1))
-    span = {"tenant": tenant, "start_day": first.isoformat(), "end_day": last.isoformat()}
+    span: dict[str, Any] = {
+        "tenant": tenant,
+        "start_day": first.isoformat(),
+        "end_day": last.isoformat(),
+    }
     columns = ["broker_id" if each == "broker" else each for each in dict.fromkeys(by)]
-    rows = list(every(client.usage_summary, group_by=by, **span))
+    rows = list(paginate(client.usage_summary, group_by=by, **span))
     if by[0] != "day":
         rows.sort(key=lambda row: (-row.cost_usd, -row.requests))
     if out.as_json({"rows": rows}):
@@ -86,7 +93,7 @@ def usage(
         trends = ["█" * ceil(width * row.requests / most) for row in rows]
     else:
         daily = defaultdict(list)
-        for row in every(client.usage_summary, group_by=[*by, "day"], **span):
+        for row in paginate(client.usage_summary, group_by=[*by, "day"], **span):
             daily[_values(row, columns)].append(row)
         trends = [_sparkline(daily[_values(row, columns)], first, last, width) for row in rows]
     out.table(

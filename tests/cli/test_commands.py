@@ -104,6 +104,17 @@ def test_an_exported_token_is_left_out_of_a_broker_check(server, library):
     assert "ALLOWED" in authz("check search:web --gateway acme")
 
 
+@pytest.mark.filterwarnings("error:.*=None skips")
+def test_check_and_explain_leave_out_an_absent_role_broker_or_token(authz, library):
+    library.register(broker_id="v", manifest={})
+    logged = {"time": "2030-01-01T00:00:00Z", "event": "denied", "request_id": "r"}
+    logged |= {"capability": "theme", "broker_id": "v"}
+    assert "ALLOWED" in authz("explain --request-id r --log -", typed=json.dumps(logged))
+    for command in ("check", "explain"):
+        assert "ALLOWED" in authz(command, "theme", "--broker=v")
+        assert "REASON_TOKEN_MISSING" in authz(command, "search:web", "--gateway=acme", exits=1)
+
+
 def test_a_token_is_issued_updated_rotated_and_revoked(authz, library):
     def reason(secret):
         return library.check(token=secret, gateway="t", capability="a.b:c", dry_run=True).reason

@@ -1,5 +1,6 @@
 """Commands against a newer server, whose replies hold values that this version does not know."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -115,3 +116,30 @@ def test_a_denial_for_an_unknown_reason_is_still_a_denial(authz, newer):
     newer.overrides = {"reason": UNKNOWN_ENUM_VALUE}
     for command in ("check", "explain"):
         assert "needs its user's consent" in authz(command, "guild", "--broker=v", exits=1)
+
+
+@pytest.mark.parametrize(
+    ("field", "line", "status"),
+    [
+        ("state", "brokers", 0),
+        ("state", "brokers v", 0),
+        ("state", "consent v --yes", 0),
+        ("state", "tokens list", 0),
+        ("state", "tokens list {}", 0),
+        ("state", "tokens update {} --inactive", 0),
+        ("kind", "changes", 0),
+        ("outcome", "explain guild --broker v", 1),
+    ],
+)
+def test_an_unknown_enum_value_is_shown_as_unspecified(authz, newer, library, field, line, status):
+    line = line.format(library.issue_token(tenant="t", scopes=["a:b"]).token_id)
+    newer.overrides = {field: UNKNOWN_ENUM_VALUE}
+    assert "unspecified" in authz(line, exits=status)
+    assert re.search(f'"{field}": "[A-Z_]+_UNSPECIFIED"', authz(line, "--json", exits=status))
+
+
+def test_a_token_in_an_unknown_state_is_not_rotated(authz, newer, library):
+    token_id = library.issue_token(tenant="t", scopes=["a:b"]).token_id
+    newer.overrides = {"state": UNKNOWN_ENUM_VALUE}
+    assert "unspecified" in authz("tokens rotate", token_id, exits=2)
+    assert len(library.list_tokens()) == 1

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from authz.values.fields import MAX_LIST
 from tests.support.commands import Command
 from tests.support.programs import EXAMPLES
 
@@ -62,6 +63,13 @@ def test_validate_warns_of_likely_mistakes_in_valid_files(write):
         "tokens.(slug a)",
     ]
     authz("validate --strict", *files, exits=1)
+
+
+def test_validate_warns_of_tokens_beyond_the_first_page(write):
+    unscoped_limit = {"limits": {"a:b": {"units_day": 1}}}
+    tokens = {f"t{n}": {"slug": f"s{n}", **unscoped_limit} for n in range(MAX_LIST + 1)}
+    report = authz.json("validate", write("tokens.json", {"tokens": tokens}))
+    assert len(places(report, "warnings")) == len(tokens)
 
 
 def test_a_manifest_may_request_what_the_configuration_adds(write):
