@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from authz.rules.requests import BatchCheckRequest
+from authz.rules.requests import BatchCheckRequest, read_check
 from authz.transport.http_guard import null_identities
-from authz.values.decision import Question
+from authz.values.decision import CheckRequest, Question
 from authz.values.records import Request
 from authz.values.validation import reader_of
 
@@ -20,18 +20,18 @@ def takes(kind: type[Request[Any]], then: str = "_perform") -> Callable[[Method]
     The declared signature is for editors, type checkers and `help()`. Python never binds it, so a
     misspelt or missing argument raises InvalidArgument with a hint, as it does over HTTP.
     """
-    parse = reader_of(kind)
+    parse = read_check if kind is CheckRequest else reader_of(kind)
     is_check, is_batch = issubclass(kind, Question), kind is BatchCheckRequest
 
     def implement(declaration: Method) -> Method:
         @wraps(declaration)
         def method(self: object, /, **arguments: Any) -> object:
             request = parse(arguments)
-            if is_check and None in arguments.values():
+            if is_check and not all(arguments.values()):
                 _warn_of_skipped_stages(arguments)
             elif is_batch:
                 for check in arguments.get("checks", ()):
-                    if isinstance(check, dict) and None in check.values():
+                    if isinstance(check, dict) and not all(check.values()):
                         _warn_of_skipped_stages(check)
             return getattr(self, then)(request)
 

@@ -3,6 +3,7 @@
 CheckRequest and UsageRequest are defined beside the rules that use them.
 """
 
+from functools import lru_cache
 from typing import Annotated, Any
 
 from authz.rules.brokers.catalog import Capability
@@ -28,7 +29,7 @@ from authz.values.fields import (
 )
 from authz.values.paging import Page, PagedRequest
 from authz.values.records import Request, Result
-from authz.values.validation import at_most
+from authz.values.validation import at_most, read
 
 MAX_BATCH = 1000
 GROUPINGS = ("tenant", "capability", "provider", "broker", "day")
@@ -37,8 +38,29 @@ CLEARABLE = ("scopes", "limits", "expires_at", "browser_owner", "browser_allowed
 Capabilities = Annotated[tuple[CapabilityName, ...], at_most(MAX_LIST)]
 
 
+_NAMES_ONLY = frozenset({"capability", "broker_id", "role", "cluster"})
+
+
+@lru_cache(maxsize=16_384)
+def _read_names(**fields: object) -> CheckRequest:
+    return read(CheckRequest, fields)
+
+
+def read_check(fields: object) -> CheckRequest:
+    """Like `read(CheckRequest, fields)`, but remembers the Checks that consist only of names.
+
+    Those repeat all the time, and validating one takes longer than deciding it.
+    """
+    if type(fields) is dict and fields.keys() <= _NAMES_ONLY:
+        try:
+            return _read_names(**fields)
+        except TypeError:
+            pass  # A value cannot be hashed, so it is invalid, and the reader will say why.
+    return read(CheckRequest, fields)
+
+
 class BatchCheckRequest(Request[list[Decision]], kw_only=True):
-    checks: Annotated[tuple[CheckRequest, ...], at_most(MAX_BATCH)] = ()
+    checks: Annotated[tuple[Annotated[CheckRequest, read_check], ...], at_most(MAX_BATCH)] = ()
 
 
 class ExplainRequest(Question[Explanation], kw_only=True):

@@ -50,4 +50,4 @@ def can_echo(text: str) -> bool:
 
 def request_ids() -> Iterator[str]:
     """An endless iterator of new request ids, which threads may share."""
-    return map(f"req_{secrets.token_hex(6)}%08x".__mod__, count())
+    return map(f"req_{secrets.token_hex(6)}".__add__, map(str, count(10_000_000)))

@@ -12,8 +12,9 @@ from google.protobuf.descriptor import FieldDescriptor, MethodDescriptor
 from google.protobuf.message import Message
 
 from authz.errors import InvalidArgument
-from authz.rules.requests import RPC_REQUESTS
+from authz.rules.requests import RPC_REQUESTS, read_check
 from authz.v1 import admin_pb2, service_pb2
+from authz.values.decision import CheckRequest
 from authz.values.paging import Page
 from authz.values.records import Request
 from authz.values.validation import problems_of, read
@@ -43,6 +44,8 @@ class Rpc(NamedTuple):
         return f"/{self.service}/{self.name}"
 
     def parse(self, fields: dict[str, Any]) -> Request[Any]:
+        if self.record is CheckRequest:
+            return read_check(fields)
         request: Request[Any] = read(self.record, fields)
         return request
 

@@ -6,8 +6,7 @@ from typing import NamedTuple, Self
 
 from authz.errors import AuthzError, InvalidArgument
 from authz.values.fields import (
-    CommonCapabilityName,
-    CommonName,
+    CapabilityName,
     Content,
     Count,
     Credential,
@@ -140,9 +139,9 @@ class Decision(Record):
 class Question(Request[Result], kw_only=True):
     """The fields that Check and Explain share: all but the token."""
 
-    capability: CommonCapabilityName
-    broker_id: CommonName | None = None
-    role: CommonName | None = None
+    capability: CapabilityName
+    broker_id: Name | None = None
+    role: Name | None = None
     cluster: OptionalName = None
     gateway: Credential | None = None
     request_id: OptionalName = None
@@ -164,7 +163,7 @@ class Question(Request[Result], kw_only=True):
         return f"{type(self).__name__}(capability={self.capability!r}, ...)"
 
 
-class CheckRequest(Question[Decision], kw_only=True):
+class CheckRequest(Question[Decision], kw_only=True, cache_hash=True):
     """One item of `batch_check`. It has the arguments of `check` as its fields."""
 
     token: Credential | None = None

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from datetime import UTC, date, datetime
-from functools import lru_cache
 from typing import Annotated
 
 from authz.values.validation import wrong_type
@@ -156,18 +155,11 @@ def optional_digest(value: object) -> str | None:
     return text and text.lower()
 
 
-def _cached(rule: Callable[[object], str]) -> Callable[[object], str]:
-    """For the few names that most Checks repeat. A lookup costs a fifth of what the rule does."""
-    return lru_cache(maxsize=4096, typed=True)(rule)
-
-
 Name = Annotated[str, name]
 OptionalName = Annotated[str | None, optional_name]
 # A wrong token or gateway is a denial, not an error, so only its size is validated.
 Credential = Annotated[str, _short_text]
 CapabilityName = Annotated[str, capability]
-CommonName = Annotated[str, _cached(name)]
-CommonCapabilityName = Annotated[str, _cached(capability)]
 MeteredName = Annotated[str, metered_capability]
 Pattern = Annotated[str, pattern]
 Content = Annotated[str, text_up_to(MAX_CONTENT_BYTES)]

@@ -161,10 +161,7 @@ def _record_reader(kind: type[msgspec.Struct]) -> Reader:
         if key not in readers:
             hint = did_you_mean(str(key), readers) or f"; the keys are {', '.join(readers)}"
             raise ValueError("is not a known key" + hint)
-        try:
-            return readers[key](item)
-        except TypeError:  # A cached rule cannot hash a list or an object.
-            raise wrong_type("text", item) from None
+        return readers[key](item)
 
     def read_record(value: object) -> msgspec.Struct:
         if not isinstance(value, dict):

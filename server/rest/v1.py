@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from authz import CheckRequest, Decision, Forbidden
-from authz.rules.requests import TenantOfRequest
+from authz import Decision, Forbidden
+from authz.rules.requests import TenantOfRequest, read_check
 from authz.transport.headers import KEY, can_echo, credentials
 from authz.transport.http_guard import refuse_null_identities
 from authz.values.validation import read
@@ -22,7 +22,7 @@ async def _post(exchange: Exchange) -> Fields:
 async def _check(exchange: Exchange) -> Decision:
     caller, fields = exchange.admit(), await exchange.fields()
     refuse_null_identities(fields)
-    request = read(CheckRequest, fields)
+    request = read_check(fields)
     dispatcher, headers = exchange.dispatcher, exchange.headers
     if credentials(headers) or dispatcher.may_wait([request]):
         decision = await exchange.blocking(partial(dispatcher.check, request, caller, headers))

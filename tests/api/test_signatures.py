@@ -44,6 +44,6 @@ def test_a_method_declares_its_records_result(rpc):
 
 @pytest.mark.parametrize("name", ["capability", "broker_id", "role"])
 @pytest.mark.parametrize(("value", "kind"), [([], "a list"), ({}, "an object"), (1, "a number")])
-def test_a_cached_name_of_the_wrong_type_is_named(authority, name, value, kind):
+def test_a_name_of_the_wrong_type_is_named(authority, name, value, kind):
     with pytest.raises(InvalidArgument, match=f"^{name}: must be text, not {kind}$"):
         authority.check(**{"capability": "theme", "broker_id": "b", name: value})

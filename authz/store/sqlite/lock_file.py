@@ -27,8 +27,7 @@ class LockFile:
         self._open()
 
     def stamp(self) -> int:
-        stamp: int = _STAMP.unpack_from(self._mapped)[0]
-        return stamp
+        return self._mapped[0]
 
     def announce(self, stamp: int) -> None:
         """Publishes the stamp to every process. The caller must hold the lock."""
@@ -53,7 +52,8 @@ class LockFile:
             with _locked(descriptor):
                 if os.fstat(descriptor).st_size < _STAMP.size:
                     os.pwrite(descriptor, _STAMP.pack(_UNKNOWN), 0)
-            self._mapped = mmap.mmap(descriptor, _STAMP.size, prot=mmap.PROT_READ)
+            mapped = mmap.mmap(descriptor, _STAMP.size, prot=mmap.PROT_READ)
+            self._mapped = memoryview(mapped).cast("q")
         except BaseException:
             os.close(descriptor)
             raise
