@@ -58,7 +58,14 @@ def main() -> int:
             print(f"\n# {purpose}\ngrpcurl -plaintext -d '{json.dumps(request)}' {call}")
         print(flush=True)
 
-        files = ["--db", db, "--tokens", HERE / "tokens.json", "--config", HERE / "authz.toml"]
+        files: list[str | Path] = [
+            "--db",
+            db,
+            "--tokens",
+            HERE / "tokens.json",
+            "--config",
+            HERE / "authz.toml",
+        ]
         server = subprocess.Popen(
             [sys.executable, "-m", "authz_server", "serve", "--listen", ADDRESS, *files]
         )

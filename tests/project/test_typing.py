@@ -125,9 +125,7 @@ def test_the_manual_and_the_examples_are_among_the_programs():
 
 
 @pytest.mark.parametrize("name", sorted(RIGHT))
-def test_a_right_program_is_accepted(errors, name, request):
-    if request.node.callspec.id == "mypy-example_demo.py":
-        request.applymarker(pytest.mark.xfail(reason="`files` needs an annotation", strict=True))
+def test_a_right_program_is_accepted(errors, name):
     assert errors[name] == []
 
 
