@@ -1,5 +1,5 @@
 # mypy: disable-error-code="empty-body"
-# The defaults are never bound.
+# These defaults only document; the request records supply the real ones.
 """Generated from `operations.py` by `make protos`. Do not edit."""
 
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from authz.api.arguments import (
     TargetArgument,
     TimeArgument,
 )
-from authz.api.declaring import takes
+from authz.api.declaring import implemented_by, takes
 from authz.api.spending import Call
 from authz.rules import requests
 from authz.rules.brokers.catalog import Capability
@@ -225,10 +225,12 @@ class AsyncOperations:
     ) -> IssuedToken:
         """Makes a token. Its secret is returned this once, and only a hash of it is stored.
 
+        Look at the result's `warnings`: they list likely mistakes, such as a misspelt limit.
+
         Args:
             tenant: Who spends with the token.
             scopes: The capabilities that the token may use, without wildcards.
-            limits: By capability. They bind the whole tenant, and the strictest token's hold.
+            limits: By capability. They bind the whole tenant, and the strictest limit applies.
             expires_at: The default is never.
             browser_owner: Overrides the agent and user that browser requests give.
             browser_allowed_agents: The default allows any agent. An empty list allows none.
@@ -255,7 +257,8 @@ class AsyncOperations:
         Args:
             token_id: From `issue_token` or `list_tokens`.
             scopes: Replaces all the scopes. An empty list leaves none.
-            limits: Replaces the limit of each capability that it names. An empty Limit removes one.
+            limits: Replaces the whole Limit of each capability that it names, so repeat the keys
+                that should stay. An empty Limit removes one.
             expires_at: Replaces the expiry.
             browser_owner: Replaces the pinned owner.
             browser_allowed_agents: Replaces the allowed agents. An empty list allows none.
@@ -340,7 +343,7 @@ class AsyncOperations:
 class AsyncClientOperations(AsyncOperations):
     """The RPCs, and `spend`, which joins two of them."""
 
-    @takes(CheckRequest, then="_spend")
+    @implemented_by("_spend")
     def spend(
         self,
         *,

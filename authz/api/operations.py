@@ -1,5 +1,5 @@
 # mypy: disable-error-code="empty-body"
-# The defaults are never bound.
+# These defaults only document; the request records supply the real ones.
 """The signature and help of every RPC's method. `make protos` derives the async ones from this.
 
 `@takes` supplies each body. A test holds each signature to its request record and its proto.
@@ -20,7 +20,7 @@ from authz.api.arguments import (
     TargetArgument,
     TimeArgument,
 )
-from authz.api.declaring import takes
+from authz.api.declaring import implemented_by, takes
 from authz.api.spending import Call
 from authz.rules import requests
 from authz.rules.brokers.catalog import Capability
@@ -228,10 +228,12 @@ class Operations:
     ) -> IssuedToken:
         """Makes a token. Its secret is returned this once, and only a hash of it is stored.
 
+        Look at the result's `warnings`: they list likely mistakes, such as a misspelt limit.
+
         Args:
             tenant: Who spends with the token.
             scopes: The capabilities that the token may use, without wildcards.
-            limits: By capability. They bind the whole tenant, and the strictest token's hold.
+            limits: By capability. They bind the whole tenant, and the strictest limit applies.
             expires_at: The default is never.
             browser_owner: Overrides the agent and user that browser requests give.
             browser_allowed_agents: The default allows any agent. An empty list allows none.
@@ -258,7 +260,8 @@ class Operations:
         Args:
             token_id: From `issue_token` or `list_tokens`.
             scopes: Replaces all the scopes. An empty list leaves none.
-            limits: Replaces the limit of each capability that it names. An empty Limit removes one.
+            limits: Replaces the whole Limit of each capability that it names, so repeat the keys
+                that should stay. An empty Limit removes one.
             expires_at: Replaces the expiry.
             browser_owner: Replaces the pinned owner.
             browser_allowed_agents: Replaces the allowed agents. An empty list allows none.
@@ -343,7 +346,7 @@ class Operations:
 class ClientOperations(Operations):
     """The RPCs, and `spend`, which joins two of them."""
 
-    @takes(CheckRequest, then="_spend")
+    @implemented_by("_spend")
     def spend(
         self,
         *,

@@ -10,7 +10,7 @@ from authz.rules.brokers.prompt import Broker, describe
 from authz.rules.budgets.events import reservation_prefix
 from authz.rules.budgets.limits import Allowance, Spend
 from authz.rules.budgets.reports import LimitStatus, UsageEvent, UsageRow
-from authz.rules.budgets.windows import day_at
+from authz.rules.budgets.windows import Day, day_at, day_named
 from authz.rules.policy.snapshot import Snapshot
 from authz.rules.requests import (
     GROUPINGS,
@@ -76,7 +76,7 @@ def changes(store: Store, request: ListChangesRequest) -> Page[Change]:
 def limits(
     snapshot: Snapshot, store: Store, request: LimitsStatusRequest, now: float
 ) -> Page[LimitStatus]:
-    day, after = day_at(now), request.after(2)
+    day, after = _day_and_key(request.after(3), now)
     spent = store.spent(day.name, request.tenant, after, request.lookahead)
     scoped = islice(_live_scopes(snapshot, request.tenant, after, now), request.lookahead)
     rows = []
@@ -86,7 +86,15 @@ def limits(
         allowance = tenant.allowance(capability, now) if tenant else Allowance()
         used = spent.get((name, capability), Spend())
         rows.append(LimitStatus.of(name, capability, allowance, used, day))
-    return request.page(rows, lambda row: [row.tenant, row.capability])
+    return request.page(rows, lambda row: [day.name, row.tenant, row.capability])
+
+
+def _day_and_key(page_key: tuple[str, ...], now: float) -> tuple[Day, tuple[str, ...]]:
+    """A page token starts with the first page's day, so that midnight cannot split a listing."""
+    try:
+        return day_named(page_key[0]) if page_key else day_at(now), page_key[1:]
+    except (ValueError, OverflowError):
+        raise bad_page_token() from None
 
 
 def _live_scopes(
@@ -99,13 +107,14 @@ def _live_scopes(
 
 
 def summary(store: Store, request: UsageSummaryRequest, now: float) -> Page[UsageRow]:
-    last = request.end_day or day_at(now).name
+    groups = request.group_by or GROUPINGS[:3]
+    columns = in_page_order(["broker_id" if group == "broker" else group for group in groups])
+    today, after = _day_and_key(request.after(1 + len(columns)), now)
+    last = request.end_day or today.name
     first = request.start_day or last
     if first > last:
         raise InvalidArgument.at("start_day", f"is after the last day, {last}")
-    groups = request.group_by or GROUPINGS[:3]
-    columns = in_page_order(["broker_id" if group == "broker" else group for group in groups])
-    query = SummaryQuery(columns, first, last, request.tenant, request.after(len(columns)))
+    query = SummaryQuery(columns, first, last, request.tenant, after)
     rows = [
         UsageRow(
             total.requests,
@@ -117,7 +126,7 @@ def summary(store: Store, request: UsageSummaryRequest, now: float) -> Page[Usag
         )
         for key, total in store.totals(query, request.lookahead)
     ]
-    return request.page(rows, lambda row: [getattr(row, column) for column in columns])
+    return request.page(rows, lambda row: [today.name, *(getattr(row, each) for each in columns)])
 
 
 def events(store: Store, request: ListUsageEventsRequest) -> Page[UsageEvent]:

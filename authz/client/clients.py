@@ -15,7 +15,6 @@ from authz.api.spending import Call, reporting
 from authz.client.exchange import Exchange
 from authz.errors import InvalidArgument
 from authz.transport.headers import KEY
-from authz.values.decision import CheckRequest
 from authz.values.records import Request, Result
 
 _OPTIONS = (
@@ -74,8 +73,8 @@ class Client(_Connection, ClientOperations):
         return self._connect(grpc)
 
     @contextmanager
-    def _spend(self, request: CheckRequest) -> Iterator[Call]:
-        call, error = Call(self._perform(request).require()), None
+    def _spend(self, /, **check: Any) -> Iterator[Call]:
+        call, error = Call(self.check(**check).require()), None
         try:
             yield call
         except BaseException as raised:
@@ -117,8 +116,8 @@ class AsyncClient(_Connection, AsyncClientOperations):
         return self._connect(grpc.aio)
 
     @asynccontextmanager
-    async def _spend(self, request: CheckRequest) -> AsyncIterator[Call]:
-        call, error = Call((await self._perform(request)).require()), None
+    async def _spend(self, /, **check: Any) -> AsyncIterator[Call]:
+        call, error = Call((await self.check(**check)).require()), None
         try:
             yield call
         except BaseException as raised:

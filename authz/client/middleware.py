@@ -12,7 +12,7 @@ from msgspec import to_builtins
 
 from authz.api.spending import Call
 from authz.client.clients import AsyncClient
-from authz.client.routes import compile_route
+from authz.client.middleware_routes import compile_route
 from authz.errors import AuthzError, InvalidArgument
 from authz.rules.budgets.events import UsageStatus
 from authz.rules.guards.targets import PREFIXES

@@ -66,7 +66,7 @@ def judge(
         denial = Denial(Reason.ROUTE_UNMAPPED, f"fix the route in the proxy's settings: {error}")
         return dispatcher.deny(denial, asked.request_id, None, caller), None
 
-    named = {key: getattr(route, key) for key in _CHECKED}
+    named = {key: getattr(route, key) for key in _CHECKED} | credentials(asked.headers)
     sent = _fields_from(asked, route, dispatcher.core.config.guards_target(route.capability))
     if isinstance(sent, Denial):
         return dispatcher.deny(sent, asked.request_id, read(CheckRequest, named), caller), route
@@ -80,8 +80,11 @@ def _fields_from(asked: ProxiedRequest, route: Route, guarded: bool) -> dict[str
     )
     if isinstance(content, Denial):
         return content
-    fields: dict[str, object] = {**credentials(asked.headers), "request_id": asked.request_id}
-    fields |= {"path": asked.path, "content": content}
+    fields: dict[str, object] = {
+        "request_id": asked.request_id,
+        "path": asked.path,
+        "content": content,
+    }
     url = {"request": asked.origin + asked.path, "none": ""}.get(route.target)
     if url is None or guarded:
         # A repeated header arrives joined by a comma, and the service might fetch either URL.

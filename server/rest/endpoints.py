@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -15,7 +14,6 @@ from authz.transport.asgi import Receive, Scope, Send, read_body, respond
 from authz.transport.headers import REQUEST_ID, Headers, given_request_id, header_map
 from authz.transport.protobuf import RPCS
 from authz.values.formats import parse, parse_json
-from authz.values.records import Request
 from authz.values.validation import wrong_type
 
 from ..dispatch.admission import Pool, about_to_wait, refuse_if_shed
@@ -97,14 +95,14 @@ class Exchange:
         self._pool.submit(run)
         return await asyncio.wrap_future(outcome)
 
-    def parse(self, fields: Fields) -> Request[Any]:
-        return RPCS[self.operation].parse(fields)
-
-    async def perform(self, caller: Caller, request: Request[Any]) -> Fields:
-        """Dispatches the request, and returns the result in the shape of its RPC's response."""
-        headers = self.headers | {REQUEST_ID: self.request_id}
-        result = await self.blocking(partial(self.dispatcher.perform, request, caller, headers))
-        return RPCS[self.operation].response_fields(result)
+    async def perform(self, caller: Caller, fields: Fields) -> Fields:
+        """Parses and dispatches a request. The result has the shape of its RPC's response."""
+        rpc, headers = RPCS[self.operation], self.headers | {REQUEST_ID: self.request_id}
+        # Parsing happens on the thread too, because a large manifest takes a while.
+        result = await self.blocking(
+            lambda: self.dispatcher.perform(rpc.parse(fields), caller, headers)
+        )
+        return rpc.response_fields(result)
 
     async def body(self, limit: int) -> bytes:
         """The body, cut short once it has passed `limit`."""

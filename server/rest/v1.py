@@ -16,7 +16,7 @@ _A_TENANT = Caller("", "viewer")
 
 async def _post(exchange: Exchange) -> Fields:
     caller = exchange.admit()
-    return await exchange.perform(caller, exchange.parse(await exchange.fields()))
+    return await exchange.perform(caller, await exchange.fields())
 
 
 async def _check(exchange: Exchange) -> Decision:
@@ -44,7 +44,7 @@ async def _report(exchange: Exchange) -> Fields:
         if fields.get("tenant", "") not in ("", tenant):
             raise Forbidden("a tenant's token shows only that tenant")
         fields["tenant"] = tenant
-    return await exchange.perform(caller, exchange.parse(fields))
+    return await exchange.perform(caller, fields)
 
 
 ENDPOINTS = (

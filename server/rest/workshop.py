@@ -11,18 +11,18 @@ _INSTANCE = _ROOT + "/instances/{broker_id:path}/capabilities"
 
 
 async def _capabilities(exchange: Exchange) -> Any:
-    caller, request = exchange.admit(), exchange.parse(exchange.query(lists=["names"]))
-    return (await exchange.perform(caller, request))["capabilities"]
+    caller, fields = exchange.admit(), exchange.query(lists=["names"])
+    return (await exchange.perform(caller, fields))["capabilities"]
 
 
 async def _status(exchange: Exchange) -> Any:
-    caller, request = exchange.admit(), exchange.parse(_with_url(exchange, {}))
-    return (await exchange.perform(caller, request))["broker"]
+    caller, fields = exchange.admit(), _with_url(exchange, {})
+    return (await exchange.perform(caller, fields))["broker"]
 
 
 async def _consent(exchange: Exchange) -> Any:
-    caller, request = exchange.admit(), exchange.parse(_with_url(exchange, await exchange.fields()))
-    return (await exchange.perform(caller, request))["broker"]
+    caller, fields = exchange.admit(), _with_url(exchange, await exchange.fields())
+    return (await exchange.perform(caller, fields))["broker"]
 
 
 def _with_url(exchange: Exchange, fields: Fields) -> Fields:

@@ -1,4 +1,4 @@
-"""AuthzService and AdminService. Each RPC parses its request and dispatches it."""
+"""AuthzService and AdminService. One handler serves every RPC, so a new one needs nothing here."""
 
 from typing import Any
 

@@ -7,7 +7,7 @@ from inspect import isawaitable
 
 import pytest
 
-from authz import Reason, paginate
+from authz import Denied, Reason, paginate
 from authz.client import AsyncClient, Client
 from tests.support.doors import Connection
 from tests.support.embedded import Embedded
@@ -71,8 +71,11 @@ def test_spend_and_explain_warn_too_and_other_nones_do_not(server):
     server.authority.register(broker_id="b", manifest={})
     check = {"broker_id": "b", "capability": "theme"}
     with Client(server.address) as client:
-        with pytest.warns(UserWarning, match="role=None"), client.spend(**check, role=None):
-            pass
+        with (
+            pytest.warns(UserWarning, match="role=None") as caught,
+            client.spend(**check, role=None),
+        ):
+            assert caught[0].filename == __file__
         with pytest.warns(UserWarning, match="broker_id=None skips the broker stage"):
             client.explain(capability="theme", broker_id=None)
         with warnings.catch_warnings(action="error"):
@@ -92,3 +95,23 @@ def test_paginate_gives_every_item_once(server, authz, wait, options):
     found = wait(collect(items)) if isinstance(authz, AsyncClient) else items
     assert [broker.broker_id for broker in found] == names
     assert len(wait(authz.list_brokers())) == 100
+
+
+def test_spend_goes_through_a_check_that_a_subclass_overrides(server):
+    class Pinned(Client):
+        def check(self, **fields):
+            return super().check(capability="theme", **fields)
+
+    with Pinned(server.address) as client, pytest.raises(Denied), client.spend(broker_id="none"):
+        pytest.fail("the block ran")
+
+
+@pytest.mark.parametrize("operation", ["usage_summary", "limits_status"])
+def test_a_listing_that_spans_midnight_stays_on_its_first_day(authority, clock, operation):
+    for tenant in "abc":
+        issued = authority.issue_token(tenant=tenant, scopes=["a:b"])
+        authority.check(capability="a:b", token=issued.token, gateway=tenant).require()
+        authority.revoke_token(token_id=issued.token_id)
+    rows = paginate(getattr(authority, operation), page_size=1)
+    clock.advance(86_400)
+    assert [row.tenant for row in rows] == ["a", "b", "c"]

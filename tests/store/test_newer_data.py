@@ -1,7 +1,7 @@
 """A newer authz shares the store. What this version cannot read must never widen access."""
 
 import json
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -10,6 +10,7 @@ from authz import (
     FailedPrecondition,
     Reason,
     TokenState,
+    Unauthenticated,
     Unavailable,
     UsageStatus,
 )
@@ -65,6 +66,8 @@ def test_an_unknown_setting_denies_its_tenant_until_the_token_is_revoked(
         assert denied.reason is Reason.POLICY_UNSUPPORTED
         assert f'"{key}" for token {newer}' in denied.message
     assert authority.check(**stranger)
+    with pytest.raises(Unauthenticated, match="newer authz"):
+        authority.tenant_of(token=check["token"], gateway="a")
     assert key in authority.list_tokens(token_id=newer).items[0].warnings[0]
     with pytest.raises(FailedPrecondition, match="newer authz"):
         authority.update_token(token_id=newer, active=True)
@@ -91,6 +94,18 @@ def test_an_unknown_setting_denies_its_broker_and_is_not_overwritten(authority, 
     assert authority.check(broker_id="plain", capability="network")
     with pytest.raises(FailedPrecondition, match="until"):
         authority.consent(broker_id="newer", **answer)
+    with suppress(FailedPrecondition):
+        authority.register(broker_id="newer", manifest={"capabilities": ["network"]})
+    assert not authority.check(broker_id="newer", capability="network")
+
+
+def test_a_token_that_a_newer_version_deleted_stops_working(authority, rewrite, db):
+    token_id, check = issue(authority, "acme")
+    assert authority.check(**check)
+    rewrite("token", token_id, len)
+    with closing(open_store(db)) as store, store.engine.writing() as session:
+        session.write("update policy set document = null")
+    assert authority.check(**check).reason is Reason.TOKEN_UNKNOWN
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """The windows of time that budgets are counted in. Each is a UTC day."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,6 +14,10 @@ class Day(NamedTuple):
 
 def day_at(moment: float) -> Day:
     return _day(int(moment // SECONDS_A_DAY))
+
+
+def day_named(name: str) -> Day:
+    return _day((date.fromisoformat(name) - date(1970, 1, 1)).days)
 
 
 @lru_cache(maxsize=8)

@@ -59,6 +59,8 @@ def register(snapshot: Snapshot, request: RegisterRequest, manifest: Manifest) -
     broker_id, cluster = request.broker_id, request.cluster or SHARED
     installation = snapshot.copy_of_broker(broker_id)
     replaced = installation.manifests.get(cluster)
+    if replaced:
+        _require_understood(replaced)
     installation.manifests[cluster] = manifest
     written = Standing(manifest, Grant(), snapshot.config.catalog)
     return Edit(

@@ -48,8 +48,11 @@ class Snapshot:
         brokers: dict[str, Installation] = {}
         token_ids = []
         for kind, name, cluster, document in entries:
-            if isinstance(document, Token):
-                self._stored_tokens[name] = document
+            if kind == "token":
+                if isinstance(document, Token):
+                    self._stored_tokens[name] = document
+                else:
+                    self._stored_tokens.pop(name, None)
                 token_ids.append(name)
                 continue
             if name not in brokers:

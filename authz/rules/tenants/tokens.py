@@ -75,6 +75,8 @@ class Token(PolicyDocument):
             cause = "is not the token's tenant" if gateway else "is missing"
             remedy = "send the tenant's slug as gateway, or as X-Blackrack-Gateway"
             return Denial(Reason.GATEWAY_MISMATCH, f"the gateway {cause}; {remedy}")
+        if self.unknown_keys:
+            return unsupported_policy(f"token {self.token_id}", self.unknown_keys)
         return None
 
 
@@ -108,7 +110,7 @@ class IssuedToken(Record):
     warnings: tuple[str, ...]
 
     def __repr__(self) -> str:
-        return f"IssuedToken(token_id={self.token_id!r}, ...)"
+        return f"IssuedToken(token_id={self.token_id!r}, warnings={self.warnings!r}, ...)"
 
 
 class Tenant:
@@ -147,7 +149,9 @@ class Tenant:
             if Allowance.strictest([limits.get(name, Limit())]) != self.allowance(name, now)
         ]
         unknown = (
-            [unsupported_policy("it", token.unknown_keys).message] if token.unknown_keys else []
+            [unsupported_policy("this token", token.unknown_keys).message]
+            if token.unknown_keys
+            else []
         )
         return (*unknown, *unscoped, *overruled)
 
