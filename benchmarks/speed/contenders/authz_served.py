@@ -10,7 +10,7 @@ from authz.v1.check_pb2 import BatchCheckRequest, BatchCheckResponse, CheckReque
 from benchmarks.speed.contenders.deployment import KEY_HEADER, METERED, deployed
 from benchmarks.speed.load.connection import Call
 from benchmarks.speed.load.generator import CONNECTION_PER_CALL, MULTIPLEXED, Load, Shape
-from benchmarks.speed.load.http1 import JsonPosts
+from benchmarks.speed.load.http1 import JsonRequests
 from benchmarks.speed.load.http2 import GrpcCalls
 from benchmarks.speed.processes import ALL_CORES, on_cores
 from benchmarks.speed.rounds import Run, Sample
@@ -79,7 +79,7 @@ def http_check() -> Iterator[Run]:
     calls = [Call(json.encode(q._asdict()), [q.allowed()]) for q in questions()]
     with deployed() as server:
         yield Load(
-            partial(JsonPosts, port_of(server.url), "/v1/check", KEY_HEADER),
+            partial(JsonRequests, port_of(server.url), "/v1/check", KEY_HEADER),
             CONNECTION_PER_CALL,
             calls,
             lambda body: [json.decode(body).get("allowed")],

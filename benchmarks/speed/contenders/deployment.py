@@ -1,7 +1,7 @@
 """authz as people deploy it: caller keys, metrics, a log on disk and synced commits."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -15,13 +15,24 @@ KEY = "azk_speed"
 KEY_HEADER = {"x-authz-key": KEY}
 # One hot tenant stays within its budget, because denials write nothing and would inflate the rate.
 METERED = {"capability": "search:web", "token": "brgw_speed", "gateway": "acme"}
-_LIMITS = {"requests_day": 10**12, "units_day": 10**12, "cost_usd_day": 10**6}
+AMPLE_LIMITS = {"requests_day": 10**12, "units_day": 10**12, "cost_usd_day": 10**6}
+
+
+def tenant_headers(check: Mapping[str, str]) -> dict[str, str]:
+    """The headers in which a tenant would send a Check's token to a proxy, if it has one."""
+    if "token" not in check:
+        return {}
+    return {"authorization": f"Bearer {check['token']}", "x-blackrack-gateway": check["gateway"]}
 
 
 def prepare(folder: Path, db: str | None = None) -> dict[str, str]:
     """Fills a store with the workload's facts. Returns the arguments of an Authority over it."""
     capability, tokens = METERED["capability"], folder / "tokens.json"
-    terms = {"slug": METERED["gateway"], "scopes": [capability], "limits": {capability: _LIMITS}}
+    terms = {
+        "slug": METERED["gateway"],
+        "scopes": [capability],
+        "limits": {capability: AMPLE_LIMITS},
+    }
     tokens.write_text(json.dumps({"tokens": {METERED["token"]: terms}}))
     settings = {
         "db": db or str(folder / "authz.db"),

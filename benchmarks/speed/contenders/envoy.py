@@ -13,15 +13,16 @@ from typing import Any
 
 import yaml
 
-from benchmarks.speed.contenders.deployment import KEY, METERED, deployed
+from benchmarks.speed.contenders.deployment import KEY, METERED, deployed, tenant_headers
 from benchmarks.speed.load.connection import Call
 from benchmarks.speed.load.generator import ONE_CALL, Load
-from benchmarks.speed.load.http1 import JsonPosts
+from benchmarks.speed.load.http1 import JsonRequests
 from benchmarks.speed.processes import scratch
 from benchmarks.speed.rounds import Run
 from benchmarks.speed.workload import questions
 from tests.support.programs import ROOT, free_port
 from tests.support.proxies import proxy
+from tests.support.servers import Server
 
 PROGRAM = ROOT / ".tools/envoy/bin/envoy"
 _FILTER = "envoy.filters.http.ext_authz"
@@ -41,15 +42,25 @@ def tokenless() -> AbstractContextManager[Run]:
 
 def metered() -> AbstractContextManager[Run]:
     """Each call is charged before it is served, and settled afterwards from the access log."""
-    tenant = {
-        "authorization": f"Bearer {METERED['token']}",
-        "x-blackrack-gateway": METERED["gateway"],
-    }
-    return _through_envoy(lambda manager: None, tenant)
+    return _through_envoy(lambda manager: None, tenant_headers(METERED))
 
 
 @contextmanager
 def _through_envoy(adapt: Callable[[Config], None], headers: Mapping[str, str]) -> Iterator[Run]:
+    with deployed() as server, in_front_of(server, adapt) as port:
+        yield Load(
+            partial(JsonRequests, port, "/search", headers),
+            ONE_CALL,
+            [Call(b'{"q": "weather in Lisbon"}', [True])],
+            lambda body: [body.decode() == _SERVED],
+            server.process.pid,
+        )
+
+
+@contextmanager
+def in_front_of(server: Server, adapt: Callable[[Config], None]) -> Iterator[int]:
+    """Yields the port of an Envoy that asks `server`. `adapt` edits its connection manager."""
+
     def edit(example: str) -> str:
         config = yaml.safe_load(example)
         listeners = config["static_resources"]["listeners"]
@@ -58,18 +69,8 @@ def _through_envoy(adapt: Callable[[Config], None], headers: Mapping[str, str]) 
         return yaml.safe_dump(config)
 
     service = SimpleNamespace(server_port=free_port())
-    with (
-        scratch() as folder,
-        deployed() as server,
-        proxy("envoy.yaml", folder, server, service, KEY, edit) as client,
-    ):
-        yield Load(
-            partial(JsonPosts, client.base_url.port, "/search", headers),
-            ONE_CALL,
-            [Call(b'{"q": "weather in Lisbon"}', [True])],
-            lambda body: [body.decode() == _SERVED],
-            server.process.pid,
-        )
+    with scratch() as folder, proxy("envoy.yaml", folder, server, service, KEY, edit) as client:
+        yield client.base_url.port
 
 
 def _manager_of(listener: Config) -> Config:
@@ -95,7 +96,7 @@ _BUFFER = {
     "name": "envoy.filters.http.buffer",
     "typed_config": {
         "@type": "type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer",
-        "max_request_bytes": 1024,
+        "max_request_bytes": 2**21,
     },
 }
 

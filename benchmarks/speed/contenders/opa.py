@@ -9,7 +9,7 @@ from msgspec import json
 from benchmarks.speed import PEERS
 from benchmarks.speed.load.connection import Call
 from benchmarks.speed.load.generator import CONNECTION_PER_CALL, Load
-from benchmarks.speed.load.http1 import JsonPosts
+from benchmarks.speed.load.http1 import JsonRequests
 from benchmarks.speed.processes import scratch, serving
 from benchmarks.speed.rounds import Run
 from benchmarks.speed.workload import ROLES, WITHHELD, questions
@@ -48,7 +48,7 @@ def check() -> Iterator[Run]:
         (folder / "data.json").write_bytes(json.encode(_DATA))
         with serving(command, folder, port) as pid:
             yield Load(
-                partial(JsonPosts, port, "/v1/data/authz/allow", {}),
+                partial(JsonRequests, port, "/v1/data/authz/allow", {}),
                 CONNECTION_PER_CALL,
                 calls,
                 lambda body: [json.decode(body).get("result")],

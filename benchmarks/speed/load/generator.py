@@ -1,19 +1,20 @@
 """Keeps a fixed number of calls in flight, and checks every reply."""
 
-import select
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import cycle, islice
 from statistics import quantiles
 from time import perf_counter, thread_time
 from typing import NamedTuple
 
-from benchmarks.speed.load.connection import TIMEOUT_SECONDS, Call, Connection
+from benchmarks.speed.load.connection import OK, Call, Connection
+from benchmarks.speed.load.fresh import freshened
+from benchmarks.speed.load.poller import Poller
 from benchmarks.speed.rounds import Sample, WrongAnswer
 from tests.support.resources import cpu_seconds, resident_bytes
 
 IN_FLIGHT = 64
+TIMEOUT_SECONDS = 20
 
 
 class Shape(NamedTuple):
@@ -36,13 +37,8 @@ class Load:
 
     def __call__(self, seconds: float) -> Sample:
         # Each run opens new connections, because authz closes old ones.
-        with ExitStack() as opened:
-            poller, connections = opened.enter_context(select.epoll()), {}
-            for _ in range(self.shape.connections):
-                connection = self.connect()
-                poller.register(opened.enter_context(connection.socket), select.EPOLLIN)
-                connections[connection.socket.fileno()] = connection
-
+        with Poller() as poller:
+            connections = [poller.add(self.connect()) for _ in range(self.shape.connections)]
             server_began = cpu_seconds(self.server_pid)
             began, generator_began = perf_counter(), thread_time()
             decisions, latencies = self._drive(poller, connections, until=began + seconds)
@@ -59,27 +55,34 @@ class Load:
         )
 
     def _drive(
-        self, poller: select.epoll, connections: dict[int, Connection], until: float
+        self, poller: Poller, connections: list[Connection], until: float
     ) -> tuple[int, list[float]]:
         """Returns once every call is answered, so that no work is done and left uncounted."""
-        upcoming, sent, decisions = cycle(self.calls), 0, 0
+        upcoming, sent, decisions = map(freshened, cycle(self.calls)), 0, 0
         latencies: list[float] = []
-        for connection in connections.values():
-            connection.send(list(islice(upcoming, self.shape.calls_on_each)))
-            sent += self.shape.calls_on_each
+        now = perf_counter()
+        for connection in connections:
+            for call in islice(upcoming, self.shape.calls_on_each):
+                connection.start(call, now)
+                sent += 1
+            poller.flush(connection)
 
         while len(latencies) < sent:
-            if not (ready := poller.poll(TIMEOUT_SECONDS)):
+            if perf_counter() > now + TIMEOUT_SECONDS:
                 raise WrongAnswer(f"no reply for {TIMEOUT_SECONDS} s")
-            for descriptor, _ in ready:
-                connection = connections[descriptor]
-                replies, now = list(connection.receive()), perf_counter()
-                for call, sent_at, body in replies:
-                    if self.decisions_in(body) != call.expected:
-                        raise WrongAnswer(f"{call.body!r} needs {call.expected}, and got {body!r}")
+            for connection, replies in poller.poll(TIMEOUT_SECONDS):
+                now = perf_counter()
+                for call, began, status, body in replies:
+                    if status != OK or self.decisions_in(body) != call.expected:
+                        got = f"{status} {body!r}"
+                        raise WrongAnswer(f"{call.body!r} needs {call.expected}, and got {got}")
                     decisions += len(call.expected)
-                    latencies.append(now - sent_at)
-                more = len(replies) if now < until or sent < len(self.calls) else 0
-                connection.send(list(islice(upcoming, more)))
-                sent += more
+                    latencies.append(now - began)
+                if now < until or sent < len(self.calls):
+                    if not connection.takes_calls:
+                        raise WrongAnswer("the server closed the connection")
+                    began = perf_counter()
+                    for call in islice(upcoming, len(replies)):
+                        connection.start(call, began)
+                    sent += len(replies)
         return decisions, latencies

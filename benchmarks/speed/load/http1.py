@@ -1,38 +1,57 @@
 """HTTP/1.1 with keep-alive, one call at a time."""
 
-from collections.abc import Iterator, Mapping
-from time import perf_counter
+from collections.abc import Mapping
 
 from httptools import HttpResponseParser
 
-from benchmarks.speed.load.connection import Call, Connection, Reply
-from benchmarks.speed.rounds import WrongAnswer
+from benchmarks.speed.load.connection import OK, Call, Connection, Reply
+
+_LARGEST_COPIED_BODY = 16384
 
 
-class JsonPosts(Connection):
-    def __init__(self, port: int, path: str, headers: Mapping[str, str]) -> None:
+class JsonRequests(Connection):
+    multiplexed = False
+
+    def __init__(
+        self, port: int, path: str, headers: Mapping[str, str], method: str = "POST"
+    ) -> None:
         super().__init__(port)
         every = {"host": f"127.0.0.1:{port}", "content-type": "application/json", **headers}
-        lines = [f"POST {path} HTTP/1.1", *(f"{name}: {value}" for name, value in every.items())]
+        lines = [f"{method} {path} HTTP/1.1", *(f"{name}: {text}" for name, text in every.items())]
         self._head = "\r\n".join(lines).encode()
         self._parser = HttpResponseParser(self)
-        self._body, self._complete = b"", False
+        self._number = 0
+        self._open: tuple[Call, float] | None = None
+        self._outgoing: list[bytes] = []
+        self._body = b""
+        self._replies: list[Reply] = []
 
-    def send(self, calls: list[Call]) -> None:
-        if calls:
-            (self._call,), self._sent_at = calls, perf_counter()
-            body = self._call.body
-            self.socket.sendall(
-                b"%b\r\ncontent-length: %d\r\n\r\n%b" % (self._head, len(body), body)
-            )
+    def start(self, call: Call, began: float) -> int:
+        assert self._open is None, "HTTP/1.1 carries one call at a time"
+        self._open, self._number = (call, began), self._number + 1
+        head = b"%b\r\ncontent-length: %d\r\n\r\n" % (self._head, len(call.body))
+        body = b"" if call.half_sent else call.body
+        self._outgoing = [head + body] if len(body) <= _LARGEST_COPIED_BODY else [head, body]
+        return self._number
 
-    def receive(self) -> Iterator[Reply]:
-        self._parser.feed_data(self._read())
-        if self._complete:
-            body, self._body, self._complete = self._body, b"", False
-            if (status := self._parser.get_status_code()) != 200:
-                raise WrongAnswer(f"HTTP {status}: {body!r}")
-            yield Reply(self._call, self._sent_at, body)
+    def cancel(self, number: int) -> bool:
+        """HTTP/1.1 can cancel a call only by closing its connection."""
+        if number != self._number or not self._abandon():
+            return False
+        self._finish()
+        return True
+
+    def _next_bytes(self) -> bytes:
+        return self._outgoing.pop(0) if self._outgoing else b""
+
+    def _replies_in(self, data: bytes) -> list[Reply]:
+        self._replies = []
+        self._parser.feed_data(data)
+        return self._replies
+
+    def _abandon(self) -> list[tuple[Call, float]]:
+        was_open, self._open = self._open, None
+        return [was_open] if was_open else []
 
     # The HTTP parser calls the methods below.
 
@@ -40,4 +59,8 @@ class JsonPosts(Connection):
         self._body += part
 
     def on_message_complete(self) -> None:
-        self._complete = True
+        code, body, self._body = self._parser.get_status_code(), self._body, b""
+        for call, began in self._abandon():
+            self._replies.append(Reply(call, began, OK if code == 200 else f"HTTP {code}", body))
+            if call.half_sent or self._unsent or not self._parser.should_keep_alive():
+                self._finish()

@@ -1,0 +1,1 @@
+"""Measures how authz behaves under overload: `python -m benchmarks.overload --help`."""

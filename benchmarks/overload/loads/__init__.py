@@ -1,0 +1,1 @@
+"""Each load starts its own servers, runs for a few seconds, and yields its rows of the table."""
