@@ -1,9 +1,11 @@
 import json
+import tracemalloc
 from random import Random
 from urllib.parse import quote, quote_plus
 
 import pytest
 
+from authz.rules.guards import escapes, windows
 from authz.rules.guards.payment import judge
 from authz.values.decision import Reason
 from benchmarks import ordinary_traffic
@@ -222,3 +224,80 @@ def test_a_card_is_found_amid_ordinary_traffic():
     for seed, line in enumerate(ordinary_traffic.lines(2_000, seed=2)):
         card = grouped(number("4", 16, seed), ("", " ", "-", ".")[seed % 4])
         assert judge(f"{line} {card} {line}"), line
+
+
+def test_an_escaped_nul_is_one_character_that_ends_a_word():
+    for nul in "%00", "\\u0000":
+        assert judge(f"a{nul}{VISA}%20\\u0020{nul}b")
+        assert judge(f"cvc{nul * 12}123")
+        assert not judge(f"cvc{nul * 13}123")
+
+
+UUID_END = "-8abc-0123456789ab"
+FRAGMENTS = [
+    *[VISA, grouped(VISA), grouped(VISA, " - "), grouped(number("4", 19)), number("49", 13)],
+    *[grouped(VISA, "-", (8, 4, 4)) + UUID_END, UUID_END, "-1234-1234", "+1 415 555 0100", "é"],
+    *["cvv", "card", "cvc", "security code", " is the ", "123", "1", "0", "7" * 300, "x" * 300],
+    *[".", ".", " ", " ", "-", "+", "+", "%", "%25", "%20", "%2e", "%e2%80", "%8b", "%f0%9f%98%80"],
+    *["\\", "\\n", "\\u00", "\\u0031", "\\u005c", "\\ud83d", "\u200b" * 40, "\uff14", "\u00a0"],
+]  # fmt: skip
+
+
+def tangle(rng):
+    """Cards, exclusions and broken escapes that run into each other, amid harmless text."""
+    text = "".join(rng.choices(FRAGMENTS, k=rng.randint(1, 7)))
+    text = rng.choice(list(ENCODINGS.values()))(text)
+    return ";" * rng.randrange(400) + text + ";" * rng.randrange(400)
+
+
+def test_the_verdict_is_the_same_for_any_window_size(monkeypatch):
+    rng, verdicts = Random(3), set()
+    for _ in range(600):
+        text = tangle(rng)
+        monkeypatch.setattr(windows, "_SIZE", len(text))
+        verdicts.add(whole := judge(text))
+        for size in rng.randint(1, 20), rng.randint(21, 500):
+            monkeypatch.setattr(windows, "_SIZE", size)
+            assert judge(text) == whole, (text, size)
+    assert len(verdicts) == 3
+
+
+def test_escapes_are_decoded_alike_wherever_the_text_is_cut():
+    rng = Random(4)
+    for _ in range(600):
+        text = tangle(rng).strip(";")[:200]
+        assert b"".join(escapes.decode_pieces(text)) == escapes.decode(text), text
+
+
+@pytest.mark.parametrize(
+    ("text", "refused"),
+    [
+        (f"{'7' * 500}.{VISA}", False),
+        (f"1.{'7' * 500}.{VISA}", True),
+        (f"{VISA}.{'7' * 500}", False),
+        (f"{VISA}.{'7' * 500}.1", True),
+        (grouped(VISA, "\u200b" * 300), True),
+        (f"{grouped(VISA, ' - ')}.{'7' * 30}", False),
+        ("cvc    number    number    number            1234", True),
+        ("cvc    number    number    number            1234.56", False),
+    ],
+    ids=range(8),
+)
+def test_distant_text_counts_across_window_edges(text, refused, monkeypatch):
+    monkeypatch.setattr(windows, "_SIZE", 1)
+    assert bool(judge(f"{';' * 300}{text}{';' * 300}")) is refused
+
+
+def test_a_card_is_named_before_a_code_in_an_earlier_window():
+    assert judge(f"cvv {' ' * 50_000} {VISA}") == judge(VISA)
+
+
+@pytest.mark.parametrize("unit", ["\\u0436", "%20a", "\uff14", "4", "x", "\\"])
+def test_a_scan_needs_less_memory_than_its_input(unit):
+    text = unit * (1_000_000 // len(unit))
+    tracemalloc.start()
+    try:
+        assert not judge(text)
+        assert tracemalloc.get_traced_memory()[1] < len(text)
+    finally:
+        tracemalloc.stop()

@@ -9,6 +9,8 @@ to that character. Every repeat is bounded or possessive, so a scan takes linear
 import re
 from binascii import unhexlify
 
+from authz.rules.guards.windows import ZEROED
+
 # Each row is an inclusive range of four-digit prefixes, and the lengths of the cards in that range.
 _ISSUERS = (
     (1001, 1999, {15}),  # UATP; a Unix time has 10, 13, 16 or 19 digits
@@ -35,18 +37,19 @@ _LENGTHS = {
 }
 
 _SEPARATORS = b" \t\r\n-.+"
-_ZEROED = bytes.maketrans(b"123456789", b"000000000")
 # `unhexlify` packs two digits into a byte. This table maps that byte to its part of the Luhn sum.
 _LUHN_PAIRS = bytes(sum(divmod(2 * (pair >> 4), 10)) + (pair & 0xF) for pair in range(256))
+_TEN_ONES = int.from_bytes(b"\1" * 10)
+_LAST_DIGIT = bytes(total % 10 for total in range(256))
 
-# These matches are blanked out before the search for cards.
+# These matches are blanked out before the search for cards. A text without the mark has no match.
 _NOT_CARDS = (
     # A UUID, starting at its first dash.
-    re.compile(rb"-(?:[\da-f]{4}-){3}[\da-f]{12}\b"),
+    (b"-", re.compile(rb"(-(?:[\da-f]{4}-){3}[\da-f]{12})\b")),
     # A phone number, which has at most 15 digits.
-    re.compile(rb"\+(?:\d{8,15}+|\d(?:[ .-]?\d){7,14}(?![ .-]\d))(?!\d)"),
+    (b"+", re.compile(rb"(\+(?:\d{8,15}+|\d(?:[ .-]?\d){7,14}(?![ .-]\d)))(?!\d)")),
     # A decimal, which has one point. An integer that was printed as a float, "….0", is kept.
-    re.compile(rb"\d(?<![\d.]\d)\d*+\.(?!0\b)\d++(?!\.\d)"),
+    (b".", re.compile(rb"(\d(?<![\d.]\d)\d*+\.(?!0\b)\d++)(?!\.\d)")),
 )
 
 # A match consumes only the first four digits, so every group is tried as the start of a card.
@@ -55,7 +58,7 @@ _LAYOUT = re.compile(
     rb"""
     ([1-9]\d\d\d) (?<![a-z\d]....)
     (?=
-        (   ~{0,3} \d{4} ~{0,3} \d{4} ~{0,3} \d{4}    # 4-4-4-4, with any gap left out
+        (   ~{0,3}+ \d{4} ~{0,3}+ \d{4} ~{0,3}+ \d{4} # 4-4-4-4, with any gap left out
           | \d{9,15}                                  # plain
           | ~{1,3} \d{4}
             (?: ~{1,3} \d{4} ~{1,3} \d{1,3}           # 4-4-4-3 and shorter
@@ -67,26 +70,39 @@ _LAYOUT = re.compile(
           | \d ~{1,3} \d{9} ~{1,3} \d{3}              # 5-9-3
           | \d{2} ~{1,3} \d{13}                       # 6-13
         ) (?![a-z\d])
-        ( ~ (?<=\D\d{4}.) ~{0,2} \d{1,3} \b | )       # a longer card's end, or the next number
+        ( ~ (?<=\D\d{4}.) ~{0,2}+ \d{1,3}+ \b | )     # a longer card's end, or the next number
     )
     """.replace(b"~", b"[%b]" % re.escape(_SEPARATORS)),
     re.VERBOSE | re.DOTALL,
 )
 
 
-def holds_card(text: bytes) -> bool:
-    if b"0000000000000" not in text.translate(_ZEROED, _SEPARATORS):  # 13 digits at least
+def holds_card(text: bytes, start: int, stop: int) -> bool:
+    """Says whether a card number starts in `text[start:stop]`."""
+    if b"0000000000000" not in text.translate(ZEROED, _SEPARATORS):  # 13 digits at least
         return False
-    for pattern in _NOT_CARDS:
-        text = pattern.sub(b"|", text)
-    for prefix, rest, end in map(re.Match.groups, _LAYOUT.finditer(text)):
-        if _is_card(prefix, rest) or (end and _is_card(prefix, rest + end)):
-            return True
-    return False
+    for mark, pattern in _NOT_CARDS:
+        if mark in text:
+            text = _blank(pattern, text)
+    # An end position would hide the text after `stop`, so the later matches are dropped instead.
+    found = _LAYOUT.findall(text, start)
+    del found[len(found) - len(_LAYOUT.findall(text, stop)) :]
+    written = [prefix + rest for prefix, rest, _ in found]
+    written += [prefix + rest + end for prefix, rest, end in found if end]
+    numbers = b",".join(written).translate(None, _SEPARATORS).split(b",")
+    return _any_passes_luhn([n.zfill(20) for n in numbers if len(n) in _LENGTHS.get(n[:4], ())])
 
 
-def _is_card(prefix: bytes, rest: bytes) -> bool:
-    digits = prefix + rest.translate(None, _SEPARATORS)
-    if len(digits) not in _LENGTHS.get(prefix, ()):
-        return False
-    return sum(unhexlify(digits.zfill(20)).translate(_LUHN_PAIRS)) % 10 == 0
+def _blank(pattern: re.Pattern[bytes], text: bytes) -> bytes:
+    """Overwrites each match with as many zero bytes, so that no position moves."""
+    parts = pattern.split(text)
+    parts[1::2] = [b"\0" * len(match) for match in parts[1::2]]
+    return b"".join(parts)
+
+
+def _any_passes_luhn(numbers: list[bytes]) -> bool:
+    """Checks numbers of 20 digits all at once."""
+    pairs = unhexlify(b"".join(numbers)).translate(_LUHN_PAIRS)
+    # The product holds the sum of every ten adjacent bytes. A sum is at most 180, so none carries.
+    sums = (int.from_bytes(pairs) * _TEN_ONES).to_bytes(len(pairs) + 9)
+    return 0 in sums[9::10].translate(_LAST_DIGIT)

@@ -3,37 +3,24 @@
 import re
 
 from authz.rules.guards.cards import holds_card
+from authz.rules.guards.windows import windows
 from authz.values.decision import Denial, Reason
-
-_JSON_SPACE = re.compile(r"\\\\?[bfnrt]")
-_JSON_CHARACTER = re.compile(r"\\\\?u([0-9a-fA-F]{4})")
-# A "+" after a word is a form-encoded space. Any other "+" may start a phone number, and is kept.
-_FORM_SPACE = re.compile(r"\+(?<=[\w.-]\+)", re.ASCII)
-# Matches percent-escapes, but not the SQL wildcard before a card number in LIKE '%4242…'.
-_PERCENT = re.compile(r"%(?![345][0-9]{14})[0-9a-fA-F]{2}(?:%[0-9a-fA-F]{2})*")
-
-# NFKC normalisation would do much of this, but takes quadratic time over a run of combining marks.
-_TO_ASCII = {
-    **{chr(0xFEE0 + code): chr(code) for code in range(0x21, 0x7F)},  # full-width
-    # Arabic, Persian and Devanagari digits
-    **{chr(zero + n): str(n) for zero in (0x660, 0x6F0, 0x966) for n in range(10)},
-    **dict.fromkeys("\u00a0\u2002\u2003\u2007\u2008\u2009\u200a\u202f\u3000", " "),
-    **dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212\u30fc", "-"),
-    **dict.fromkeys("\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff", ""),  # invisible
-}
-_LOOKALIKE = re.compile(f"[{''.join(_TO_ASCII)}]")
 
 # "cv" must start a word or follow "card": card_cvv, cardCvv, cvvCode.
 _CV = rb"cv(?:(?<![a-z\d]cv)|(?<=cardcv))"
 _CVV = re.compile(_CV + rb"(?:v2?|c2|v\d{3,4})(?:code|number)?(?![a-z\d])")
 # "CVC" and "security code" also name firms and one-time passwords, so they need 3 or 4 digits too.
-_NAME = rb"(?:%bc|security[ _-]?code)" % _CV
+_SECURITY = rb"security[ _-]?code"
+_NAME = rb"(?:%bc|%b)" % (_CV, _SECURITY)
 _FILLER = rb"(?:[\W_]{0,4}+(?:is|was|the|my|code|number|no)){0,3}"
 _CODE = rb"\d{3,4}+(?![a-z\d]|[.-]\d\d\b)"  # not the start of a price or a date
 _NAME_THEN_CODE = re.compile(rb"%b%b[\W_]{0,12}+%b" % (_NAME, _FILLER, _CODE))
 _CODE_THEN_NAME = re.compile(
     rb"\d(?<![a-z\d.]\d)\d{2,3}+[ (-]{1,3}+(?:is )?(?:the |my )?%b(?![a-z\d])" % _NAME
 )
+# Each of these starts with a literal, which `re` finds far sooner than the patterns above.
+_CVV_OR_CVC = re.compile(_CV + rb"[vc]")
+_SECURITY_CODE = re.compile(_SECURITY)
 
 
 def judge(content: str, *urls: str) -> Denial | None:
@@ -47,41 +34,18 @@ def judge(content: str, *urls: str) -> Denial | None:
 
 
 def _find(text: str) -> str | None:
-    # Escapes are decoded twice, to reach JSON inside a form field or a URL inside a query string.
-    plain = _to_ascii(_unescape(_unescape(text))).lower()
-    if holds_card(plain):
-        return "a card number"
-    if _mentions_code(plain):
-        return "a CVV or security code"
-    return None
+    has_code = False
+    for plain, start, stop in windows(text):
+        if holds_card(plain, start, stop):
+            return "a card number"
+        has_code = has_code or _mentions_code(plain, start, stop)
+    return "a CVV or security code" if has_code else None
 
 
-def _mentions_code(text: bytes) -> bool:
-    if b"cv" not in text and b"security" not in text:
+def _mentions_code(text: bytes, start: int, stop: int) -> bool:
+    if not (_CVV_OR_CVC.search(text) or _SECURITY_CODE.search(text)):
         return False
-    return bool(_CVV.search(text) or _NAME_THEN_CODE.search(text) or _CODE_THEN_NAME.search(text))
-
-
-def _unescape(text: str) -> str:
-    if "\\" in text:
-        text = _JSON_SPACE.sub(" ", text)
-        text = _JSON_CHARACTER.sub(lambda escape: chr(int(escape[1], 16)), text)
-    if "+" in text:
-        text = _FORM_SPACE.sub(" ", text)
-    if "%" in text:
-        text = _PERCENT.sub(_unquote, text)
-    return text
-
-
-def _unquote(escapes: re.Match[str]) -> str:
-    return bytes.fromhex(escapes[0].replace("%", "")).decode(errors="replace")
-
-
-def _to_ascii(text: str) -> bytes:
-    """Maps lookalike characters to ASCII, and every other non-ASCII character to "?".
-
-    A "?" ends a word, so a card is still found in Chinese, which puts no space before a number.
-    """
-    if not text.isascii():
-        text = _LOOKALIKE.sub(lambda found: _TO_ASCII[found[0]], text)
-    return text.encode("ascii", errors="replace")
+    return any(
+        (found := pattern.search(text, start)) and found.start() < stop
+        for pattern in (_CVV, _NAME_THEN_CODE, _CODE_THEN_NAME)
+    )
