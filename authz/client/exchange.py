@@ -6,14 +6,16 @@ import re
 import secrets
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
-from typing import Any, Generic
+from typing import Any, Generic, cast
 
 import msgspec
 from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2
 from msgspec.structs import replace
 
+from authz.client.replies import result_of
 from authz.errors import ERRORS, AuthzError, InvalidArgument, Problem, Unavailable
 from authz.rules.requests import (
     BatchCheckRequest,
@@ -23,7 +25,7 @@ from authz.rules.requests import (
     UpdateTokenRequest,
 )
 from authz.transport.headers import request_ids
-from authz.transport.protobuf import RPCS_BY_RECORD, fields_of, filled
+from authz.transport.protobuf import RPCS_BY_RECORD, filled
 from authz.values.decision import CheckRequest
 from authz.values.records import Request, Result
 
@@ -42,6 +44,7 @@ class Exchange(Generic[Result]):
     def __init__(self, request: Request[Result], timeout: float) -> None:
         self.rpc = rpc = RPCS_BY_RECORD[type(request)]
         self.payload = filled(rpc.request_type(), _fields_to_send(request)).SerializeToString()
+        self._request = request
         self._deadline = time.monotonic() + timeout
         self.error: AuthzError = Unavailable("the deadline passed before the call was sent")
 
@@ -68,16 +71,13 @@ class Exchange(Generic[Result]):
             raise ERRORS.get(code, AuthzError)(message) from None
 
     def result(self, reply: bytes) -> Result:
-        try:
-            fields = fields_of(self.rpc.response_type.FromString(reply), with_defaults=True)
-            result: Result = msgspec.convert(
-                self.rpc.result_in(fields), self.rpc.record.result_type()
-            )
-            return result
-        except (DecodeError, msgspec.ValidationError):  # An empty reply is not a yes.
-            raise AuthzError(
-                f"the reply is not a complete {self.rpc.response_type.__name__}"
-            ) from None
+        """Raises for a reply that lacks a field or a Check's answer: silence is not a yes."""
+        request = self._request
+        with suppress(DecodeError, msgspec.ValidationError):
+            result = result_of(self.rpc, self.rpc.response_type.FromString(reply))
+            if not isinstance(request, BatchCheckRequest) or len(result) == len(request.checks):
+                return cast(Result, result)
+        raise AuthzError(f"the reply is not a complete {self.rpc.response_type.__name__}")
 
 
 def _fields_to_send(request: Request[Any]) -> dict[str, Any]:

@@ -3,7 +3,6 @@ import itertools
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import grpc
 import pytest
@@ -20,7 +19,8 @@ from authz import (
 )
 from authz.client import AsyncClient, Client
 from authz.transport.protobuf import RPCS
-from authz.v1.check_pb2 import CheckResponse
+from authz.v1.check_pb2 import BatchCheckResponse, CheckResponse
+from tests.client.standing_in import standing_in
 from tests.support.embedded import Embedded
 from tests.support.programs import EXAMPLES, free_port
 from tests.support.servers import Server
@@ -38,23 +38,6 @@ def server(db):
 def client(server):
     with Client(server.address) as client:
         yield client
-
-
-@contextmanager
-def standing_in(answer):
-    """A server that gives `answer(method, payload, context)` to every call."""
-
-    class Anything(grpc.GenericRpcHandler):
-        def service(self, details):
-            return grpc.unary_unary_rpc_method_handler(lambda *call: answer(details.method, *call))
-
-    server = grpc.server(ThreadPoolExecutor(32), [Anything()])
-    address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
-    server.start()
-    try:
-        yield address
-    finally:
-        server.stop(0).wait()
 
 
 def test_with_replies_dropped_1000_retried_calls_are_charged_1000_times(tmp_path, write_tokens):
@@ -111,8 +94,20 @@ def test_a_reply_that_is_not_whole_is_no_allow(reply):
         client.check(**SEARCH)
 
 
-def test_a_reason_from_a_later_version_is_still_a_denial():
-    reply = CheckResponse(allowed=False, reason=999).SerializeToString()
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_a_batch_needs_one_answer_for_each_check(count):
+    reply = BatchCheckResponse(results=[{"allowed": True}] * count).SerializeToString()
+    with (
+        standing_in(lambda *_: reply) as address,
+        Client(address) as client,
+        pytest.raises(AuthzError, match="not a complete"),
+    ):
+        client.batch_check(checks=[SEARCH, SEARCH])
+
+
+@pytest.mark.parametrize("rest", [{}, {"message": "no", "request_id": "r"}])
+def test_a_reason_from_a_later_version_is_still_a_denial(rest):
+    reply = CheckResponse(allowed=False, reason=999, **rest).SerializeToString()
     with standing_in(lambda *_: reply) as address, Client(address) as client:
         decision = client.check(**SEARCH)
     assert (bool(decision), decision.reason) == (False, Reason.UNSPECIFIED)
