@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import cached_property
 from typing import Any, Self
@@ -12,9 +12,12 @@ import grpc
 from authz.api.async_operations import AsyncClientOperations
 from authz.api.operations import ClientOperations
 from authz.api.spending import Call, reporting
+from authz.client.batching import Batcher
 from authz.client.exchange import Exchange
+from authz.client.pending import PendingDecision
 from authz.errors import InvalidArgument
 from authz.transport.headers import KEY
+from authz.values.decision import CheckRequest, Question
 from authz.values.records import Request, Result
 
 _OPTIONS = (
@@ -99,11 +102,15 @@ class Client(_Connection, ClientOperations):
 
 
 class AsyncClient(_Connection, AsyncClientOperations):
-    """An asyncio gRPC client, with a method for each RPC. Use it from one event loop only."""
+    """An asyncio gRPC client, with a method for each RPC. Use it from one event loop only.
+
+    The Checks with no token or content that are made in one turn of the loop share one call.
+    """
 
     async def close(self) -> None:
-        """Closes the connection."""
+        """Closes the connection, and cancels the calls in flight."""
         await self._channel.close()
+        await self._batcher.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -114,6 +121,10 @@ class AsyncClient(_Connection, AsyncClientOperations):
     @cached_property
     def _channel(self) -> Any:
         return self._connect(grpc.aio)
+
+    @cached_property
+    def _batcher(self) -> Batcher:
+        return Batcher(self._send)
 
     @asynccontextmanager
     async def _spend(self, /, **check: Any) -> AsyncIterator[Call]:
@@ -128,11 +139,20 @@ class AsyncClient(_Connection, AsyncClientOperations):
                 with reporting(call, error) as report:
                     await asyncio.shield(self.usage(**report))
 
-    async def _perform(self, request: Request[Result]) -> Result:
-        exchange = Exchange(request, self.timeout)
+    def _perform(self, request: Request[Any]) -> Awaitable[Any]:
+        call: Coroutine[Any, Any, Any]
+        if isinstance(request, CheckRequest) and request.token is None and not request.content:
+            call = self._batcher.check(request, self.timeout)
+        else:
+            call = self._send(request, self.timeout)
+        return PendingDecision(call) if isinstance(request, Question) else call
+
+    async def _send(self, request: Request[Result], seconds: float) -> Result:
+        exchange = Exchange(request, seconds)
         send = self._channel.unary_unary(exchange.rpc.path)
         for pause, timeout in exchange.tries():
-            await asyncio.sleep(pause)
+            if pause:
+                await asyncio.sleep(pause)
             try:
                 reply = await send(exchange.payload, timeout=timeout, metadata=self._metadata)
                 return exchange.result(reply)
