@@ -1,8 +1,9 @@
 """Stops a forgotten `await` from allowing a request: a bare coroutine is always true."""
 
+import sys
 from collections.abc import Coroutine, Generator
 from types import CoroutineType
-from typing import Any, NoReturn
+from typing import Any
 
 
 class PendingDecision:
@@ -15,7 +16,10 @@ class PendingDecision:
         self._coroutine = coroutine
         self.send = coroutine.send  # A task calls this at every step, and `__getattr__` is slow.
 
-    def __bool__(self) -> NoReturn:
+    def __bool__(self) -> bool:
+        # In newer Pythons, the repr of a Task tests its coroutine, and a repr must not raise.
+        if sys._getframe(1).f_globals.get("__name__") == "asyncio.base_tasks":
+            return True
         raise TypeError("this call of an AsyncClient has decided nothing yet; await it")
 
     def __await__(self) -> Generator[Any, None, Any]:
