@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 import grpc
@@ -51,6 +51,8 @@ class _Connection:
         self.timeout = timeout
         self._address, self._credentials = address, credentials
         self._metadata = ((KEY, key),) if key else ()
+        # gRPC is slow to build the function that calls an RPC, so each is built once.
+        self._caller_of = cache(lambda channel, path: channel.unary_unary(path))
 
     def _connect(self, library: Any) -> Any:
         if self._credentials:
@@ -90,7 +92,7 @@ class Client(_Connection, ClientOperations):
 
     def _perform(self, request: Request[Result]) -> Result:
         exchange = Exchange(request, self.timeout)
-        send = self._channel.unary_unary(exchange.rpc.path)
+        send = self._caller_of(self._channel, exchange.rpc.path)
         for pause, timeout in exchange.tries():
             if pause:
                 time.sleep(pause)
@@ -149,7 +151,7 @@ class AsyncClient(_Connection, AsyncClientOperations):
 
     async def _send(self, request: Request[Result], seconds: float) -> Result:
         exchange = Exchange(request, seconds)
-        send = self._channel.unary_unary(exchange.rpc.path)
+        send = self._caller_of(self._channel, exchange.rpc.path)
         for pause, timeout in exchange.tries():
             if pause:
                 await asyncio.sleep(pause)
