@@ -22,6 +22,8 @@ protos: .venv/ready
 bench: .venv/ready
 	@benchmarks/install-peers
 	@$(BIN)/python -m benchmarks.speed
+	@echo
+	@$(BIN)/python -m benchmarks.overload
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -18,7 +18,8 @@ _DEFAULTS = Setup()
 _METHOD = (
     "Scheduled calls start whatever the replies do, and their latency counts from the schedule. "
     'A percentile reads "failed" when it falls among calls that failed. Generator is the calls a '
-    "second that each flow really started, and the generator's share of its core."
+    "second that each flow really started, the generator's share of its core, and how far it "
+    "fell behind its schedule."
 )
 
 

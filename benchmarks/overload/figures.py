@@ -13,6 +13,8 @@ def row(load: str, through: str, measured: str, *tallies: Tally) -> Row:
     """`tallies` are the flows whose real rate is shown."""
     rates = " + ".join(f"{tally.rate:,.0f}" for tally in tallies)
     generator = f"{rates}/s, {tallies[0].generator_cores:.0%} CPU"
+    if lag := max(tally.worst_lag for tally in tallies):
+        generator += f", at most {milliseconds(lag)} late"
     return {"Load": load, "Through": through, "Measured": measured, "Generator": generator}
 
 

@@ -24,7 +24,7 @@ def _names(context: click.Context, option: click.Parameter, given: str | None) -
 @click.command(context_settings={"show_default": True})
 @click.option("--only", metavar="NAME,...", callback=_names, help=f"Of {', '.join(_NAMES)}.")
 @click.option("--rounds", type=click.IntRange(1), default=5, help="Turns for each contender.")
-@click.option("--seconds", type=_SECONDS, default=2, help="The length of a turn.")
+@click.option("--seconds", type=_SECONDS, default=1, help="The length of a turn.")
 @click.option(
     "--chart",
     "chart_file",

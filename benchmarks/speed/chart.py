@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from html import escape
 
+from benchmarks.speed.comparisons import MAIN
 from benchmarks.speed.measures import RATE
 from benchmarks.speed.results import Result
 
@@ -40,7 +41,7 @@ def _panels(results: Sequence[Result]) -> dict[str, Bars]:
     panels: dict[str, Bars] = {}
     for result in results:
         comparison = result.comparison
-        if comparison.measure is RATE and comparison.target is not None:
+        if comparison.measure is RATE and comparison in MAIN:
             bars = panels.setdefault(comparison.path.replace("`", ""), {})
             bars[comparison.ours.name] = result.median_of(result.ours)
             bars[comparison.theirs.name] = result.median_of(result.theirs)

@@ -8,7 +8,6 @@ from benchmarks.speed.contenders import (
     authz_library,
     authz_served,
     cerbos,
-    do_nothing,
     envoy,
     opa,
     pycasbin,
@@ -17,6 +16,7 @@ from benchmarks.speed.contenders import (
 from benchmarks.speed.load.generator import ONE_CALL
 from benchmarks.speed.measures import GAINED_P50, GAINED_P99, MEMORY, P99, RATE, Measure
 from benchmarks.speed.rounds import Contender
+from benchmarks.speed.workload import fresh_questions
 
 
 class Comparison(NamedTuple):
@@ -24,76 +24,75 @@ class Comparison(NamedTuple):
     path: str
     ours: Contender
     theirs: Contender
-    target: float | None = None
     measure: Measure = RATE
 
 
 _authz: Callable[..., Contender] = partial(Contender, "authz")
+_cerbos: Callable[..., Contender] = partial(Contender, "Cerbos")
 
-_CHECK = _authz(authz_served.check)
-_CERBOS = Contender("Cerbos", cerbos.check)
-_NOTHING = Contender("do-nothing handler", do_nothing.check)
+_CHECK, _CERBOS = _authz(authz_served.check), _cerbos(cerbos.check)
+_CERBOS_BATCH = _cerbos(cerbos.batch_check)
 _UNGUARDED = Contender("Envoy alone", envoy.unguarded)
 
-COMPARISONS = (
-    Comparison("check", "Unary Check, role and consent", _CHECK, _NOTHING, 0.85),
-    Comparison("cerbos", "Unary Check, role and consent", _CHECK, _CERBOS, 1),
+MAIN = (
+    Comparison("check", "Unary Check, role and consent", _CHECK, _CERBOS),
+    Comparison("check", "Its p99", _CHECK, _CERBOS, P99),
     Comparison(
         "p99",
-        "The same, p99 with one call in flight",
+        "Its p99, with one call in flight",
         _authz(partial(authz_served.check, ONE_CALL)),
-        Contender("Cerbos", partial(cerbos.check, ONE_CALL)),
-        target=1,
-        measure=P99,
+        _cerbos(partial(cerbos.check, ONE_CALL)),
+        P99,
     ),
     Comparison(
-        "batch",
-        "BatchCheck of 50",
-        _authz(authz_served.batch_check),
-        Contender("Cerbos", cerbos.batch_check),
-        target=5,
+        "ids",
+        "Unary Check, each with a new request id",
+        _authz(authz_served.check_with_ids),
+        _cerbos(cerbos.check_with_ids),
     ),
     Comparison(
-        "http",
-        "`POST /v1/check`",
-        _authz(authz_served.http_check),
-        Contender("OPA", opa.check),
-        target=1.2,
+        "fresh",
+        "Unary Check, questions that never repeat",
+        _authz(partial(authz_served.check, asked=fresh_questions)),
+        _cerbos(partial(cerbos.check, asked=fresh_questions)),
     ),
-    Comparison(
-        "metered",
-        "Metered Check on SQLite, one hot tenant",
-        _authz(authz_served.metered_check),
-        _NOTHING,
-        target=0.55,
-    ),
+    Comparison("metered", "Metered Check on SQLite", _authz(authz_served.metered_check), _CERBOS),
     Comparison(
         "postgres",
-        "Metered Check on PostgreSQL, one hot tenant",
+        "Metered Check on PostgreSQL",
         _authz(authz_served.metered_check_on_postgres),
-        _NOTHING,
-        target=0.35,
+        _CERBOS,
     ),
+    Comparison("batch", "BatchCheck of 50", _authz(authz_served.batch_check), _CERBOS_BATCH),
+    Comparison(
+        "client",
+        "64 concurrent `AsyncClient.check` calls",
+        _authz(authz_served.client_check),
+        Contender("Cerbos and its SDK", cerbos.client_check),
+    ),
+    Comparison(
+        "http", "`POST /v1/check`", _authz(authz_served.http_check), Contender("OPA", opa.check)
+    ),
+)
+
+OTHERS = (
     Comparison(
         "metered-batch",
         "Metered BatchCheck of 50 on SQLite",
         _authz(authz_served.metered_batch_check),
-        _NOTHING,
-        target=3,
+        _CERBOS_BATCH,
     ),
     Comparison(
         "registry",
         "`PermissionRegistry.check` in process",
         _authz(authz_library.registry_check),
         Contender("pycasbin", pycasbin.role_check),
-        target=100,
     ),
     Comparison(
         "authority",
         "`Authority.check`, role and consent, in process",
         _authz(authz_library.authority_check),
         Contender("pycasbin", pycasbin.role_and_consent_check),
-        target=8,
     ),
     *(
         Comparison("envoy", f"Through Envoy, {kind}, {rank}", ours, _UNGUARDED, measure=measure)
@@ -114,3 +113,5 @@ COMPARISONS = (
         Contender("`limits` on Redis", redis_limits.hit),
     ),
 )
+
+COMPARISONS = (*MAIN, *OTHERS)

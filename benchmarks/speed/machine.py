@@ -13,6 +13,8 @@ from benchmarks.speed.contenders import cerbos, envoy, opa, redis_limits
 from benchmarks.speed.processes import ALL_CORES
 from tests.support.programs import program
 
+_PRINT_SDK_VERSION = "from importlib.metadata import version; print(version('cerbos'))"
+
 
 def describe(with_postgres: bool) -> str:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
@@ -25,6 +27,7 @@ def describe(with_postgres: bool) -> str:
         "SQLite": sqlite3.sqlite_version,
         **({"PostgreSQL": _postgres_version()} if with_postgres else {}),
         "Cerbos": _version_of(cerbos.PROGRAM, "--version"),
+        "its Python SDK": _version_of(cerbos.SDK_PYTHON, "-c", _PRINT_SDK_VERSION),
         "OPA": _version_of(opa.PROGRAM, "version"),
         "pycasbin": version("pycasbin"),
         "Envoy": _version_of(envoy.PROGRAM, "--version"),

@@ -18,12 +18,11 @@ def _milliseconds(seconds: float) -> str:
 class Measure(NamedTuple):
     of: Callable[[Sample], float]
     show: Callable[[float], str]
-    more_is_better: bool = False
     compare: Callable[[float, float], float] = truediv
     show_compared: Callable[[float], str] = _ratio
 
 
-RATE = Measure(attrgetter("decisions_per_second"), "{:,.0f}/s".format, more_is_better=True)
+RATE = Measure(attrgetter("decisions_per_second"), "{:,.0f}/s".format)
 MEMORY = Measure(attrgetter("resident_bytes"), lambda size: f"{size / 2**20:.0f} MiB")
 P99 = Measure(attrgetter("p99_seconds"), _milliseconds)
 GAINED_P99 = P99._replace(compare=sub, show_compared=lambda seconds: f"{seconds * 1000:+.2f} ms")

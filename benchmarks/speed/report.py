@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from statistics import median
 
 from benchmarks.markdown import Row, spread, table
+from benchmarks.speed.comparisons import MAIN, OTHERS
 from benchmarks.speed.load.generator import IN_FLIGHT
 from benchmarks.speed.results import Result
 from benchmarks.speed.rounds import Sample
@@ -11,9 +12,11 @@ from benchmarks.speed.workload import REFUSED, ROLES, questions
 
 # Notes for the comparisons that differ from the standard method.
 _NOTES = {
+    "fresh": "A question that never repeats names a new capability, which only a wildcard matches.",
+    "metered": "Metered calls charge one tenant, and Cerbos answers its stateless check.",
     "postgres": "PostgreSQL's processes are unpinned, so they share both cores, and their CPU "
     "is not counted as the server's.",
-    "metered-batch": "The do-nothing handler is always unary.",
+    "client": "Each Python client runs on asyncio's own loop, and takes the generator's place.",
     "envoy": "Envoy has one call in flight and shares the generator's core; its figures are the "
     "latency gained.",
     "workers": "Workers, one or two, are unpinned and share the cores with the generator.",
@@ -23,10 +26,10 @@ _NOTES = {
 
 
 def tables(results: Sequence[Result]) -> list[str]:
-    """Returns a table of the comparisons that have a target, then a table of the others."""
-    targeted = [_row(each) for each in results if each.comparison.target is not None]
-    extras = [_row(each) for each in results if each.comparison.target is None]
-    return [table(rows) for rows in (targeted, extras) if rows]
+    groups = [
+        [_row(each) for each in results if each.comparison in group] for group in (MAIN, OTHERS)
+    ]
+    return [table(rows) for rows in groups if rows]
 
 
 def method(results: Sequence[Result], rounds: int, seconds: float) -> str:
@@ -46,16 +49,12 @@ def method(results: Sequence[Result], rounds: int, seconds: float) -> str:
 
 def _row(result: Result) -> Row:
     comparison, by_round = result.comparison, result.by_round()
-    measure, target = comparison.measure, comparison.target
-    show = measure.show_compared
-    row = {"Path": comparison.path, "Against": comparison.theirs.name}
-    if target is not None:
-        row["Target"] = f"{'≥' if measure.more_is_better else '≤'} {target:g}"
-    row["Measured"] = f"**{show(median(by_round))}**"
-    row["Spread"] = spread(by_round, show)
-    if target is not None:
-        row["Met"] = "yes" if result.met(target) else "no"
-    return row | {
+    measure = comparison.measure
+    return {
+        "Path": comparison.path,
+        "Against": comparison.theirs.name,
+        "Measured": f"**{measure.show_compared(median(by_round))}**",
+        "Spread": spread(by_round, measure.show_compared),
         "Ours": measure.show(result.median_of(result.ours)),
         "Theirs": measure.show(result.median_of(result.theirs)),
         "Server CPU": _shares(result, lambda sample: sample.server_cores),

@@ -24,10 +24,6 @@ class Result(NamedTuple):
         pairs = zip(self.ours, self.theirs, strict=True)
         return [measure.compare(measure.of(ours), measure.of(theirs)) for ours, theirs in pairs]
 
-    def met(self, target: float) -> bool:
-        ratio = median(self.by_round())
-        return ratio >= target if self.comparison.measure.more_is_better else ratio <= target
-
 
 def run(comparisons: Sequence[Comparison], rounds: int, seconds: float) -> list[Result]:
     """Comparisons with the same authz contender run together, while no other server is running."""

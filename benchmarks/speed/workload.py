@@ -6,15 +6,17 @@ The expected answers are computed here, naively, so that they do not depend on a
 import json
 from fnmatch import fnmatchcase
 from functools import cache
-from itertools import chain
+from itertools import chain, product
 from random import Random
 from typing import NamedTuple
 
+from benchmarks.speed.load.fresh import FRESH
 from tests.support.programs import EXAMPLES
 
 BATCH_SIZE = 50
 DENIED_SHARE = 0.3
 _BATCHES_PER_ROLE = 4
+REQUEST_ID = f"req_0123456789ab{FRESH}"  # like those of our Python client
 
 MANIFEST = json.loads((EXAMPLES / "brokers" / "ventaris.json").read_text())
 REQUESTED: list[str] = MANIFEST["capabilities_required"]
@@ -63,11 +65,7 @@ def batches() -> list[list[Question]]:
     random, result = Random(0), []
     for role in ROLES:
         possible = [Question(broker, role, name) for broker in REFUSED for name in CAPABILITIES]
-        allowed = [question for question in possible if question.allowed()]
-        denied = [question for question in possible if not question.allowed()]
-        for _ in range(_BATCHES_PER_ROLE):
-            pools = random.choices([denied, allowed], cum_weights=[DENIED_SHARE, 1], k=BATCH_SIZE)
-            result.append([random.choice(pool) for pool in pools])
+        result += (_drawn(possible, BATCH_SIZE, random) for _ in range(_BATCHES_PER_ROLE))
     return random.sample(result, len(result))
 
 
@@ -76,3 +74,18 @@ def questions() -> list[Question]:
     """The same questions as `batches`, flattened and shuffled."""
     every = list(chain(*batches()))
     return Random(0).sample(every, len(every))
+
+
+@cache
+def fresh_questions() -> list[Question]:
+    """Questions whose capability is new each time that it is sent, so only a wildcard allows it."""
+    names = [f"{family}.n{FRESH}" for family in ("room", "thread", "message", "deal")]
+    possible = [Question(*each) for each in product(REFUSED, ROLES, names)]
+    return _drawn(possible, len(questions()), Random(0))
+
+
+def _drawn(possible: list[Question], count: int, random: Random) -> list[Question]:
+    allowed = [question for question in possible if question.allowed()]
+    denied = [question for question in possible if not question.allowed()]
+    pools = random.choices([denied, allowed], cum_weights=[DENIED_SHARE, 1], k=count)
+    return [random.choice(pool) for pool in pools]

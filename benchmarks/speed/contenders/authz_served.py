@@ -1,30 +1,33 @@
 """authz over the network."""
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from msgspec import json
 
 from authz.v1.check_pb2 import BatchCheckRequest, BatchCheckResponse, CheckRequest, CheckResponse
-from benchmarks.speed.contenders.deployment import KEY_HEADER, METERED, deployed
+from benchmarks.speed.contenders.deployment import KEY, KEY_HEADER, METERED, deployed
 from benchmarks.speed.load.connection import Call
 from benchmarks.speed.load.generator import CONNECTION_PER_CALL, MULTIPLEXED, Load, Shape
 from benchmarks.speed.load.http1 import JsonRequests
 from benchmarks.speed.load.http2 import GrpcCalls
+from benchmarks.speed.load.through_client import through_client
 from benchmarks.speed.processes import ALL_CORES, on_cores
 from benchmarks.speed.rounds import Run, Sample
-from benchmarks.speed.workload import BATCH_SIZE, batches, questions
+from benchmarks.speed.workload import BATCH_SIZE, REQUEST_ID, Question, batches, questions
 from tests.support.postgres import Postgres
 from tests.support.programs import port_of
 from tests.support.servers import Server
 
 SERVICE = "authz.v1.AuthzService"
+_CLIENT_TIMEOUT_SECONDS = 5
 
 
-def check_calls() -> list[Call]:
+def check_calls(asked: Sequence[Question], **more: str) -> list[Call]:
     return [
-        Call(CheckRequest(**q._asdict()).SerializeToString(), [q.allowed()]) for q in questions()
+        Call(CheckRequest(**q._asdict(), **more).SerializeToString(), [q.allowed()]) for q in asked
     ]
 
 
@@ -50,15 +53,38 @@ def grpc_load(
     calls: list[Call],
     decisions_in: Callable[[bytes], list[bool]],
     shape: Shape = MULTIPLEXED,
+    timeout: float | None = None,
 ) -> Run:
-    connect = partial(GrpcCalls, port_of(server.address), f"/{SERVICE}/{method}", KEY_HEADER)
+    path = f"/{SERVICE}/{method}"
+    connect = partial(GrpcCalls, port_of(server.address), path, KEY_HEADER, timeout)
     return Load(connect, shape, calls, decisions_in, server.process.pid)
 
 
 @contextmanager
-def check(shape: Shape = MULTIPLEXED) -> Iterator[Run]:
+def check(
+    shape: Shape = MULTIPLEXED, asked: Callable[[], list[Question]] = questions
+) -> Iterator[Run]:
     with deployed() as server:
-        yield grpc_load(server, "Check", check_calls(), decision_in, shape)
+        yield grpc_load(server, "Check", check_calls(asked()), decision_in, shape)
+
+
+@contextmanager
+def check_with_ids() -> Iterator[Run]:
+    """Each call has a new request id and a deadline, as our Python client's calls do."""
+    calls = check_calls(questions(), request_id=REQUEST_ID)
+    with deployed() as server:
+        yield grpc_load(server, "Check", calls, decision_in, timeout=_CLIENT_TIMEOUT_SECONDS)
+
+
+@contextmanager
+def client_check() -> Iterator[Run]:
+    with (
+        deployed() as server,
+        through_client(
+            sys.executable, "authz_client", [server.address, KEY], server.process.pid
+        ) as run,
+    ):
+        yield run
 
 
 @contextmanager
@@ -117,7 +143,9 @@ def metered_batch_check() -> Iterator[Run]:
 def unpinned_check(workers: int) -> Iterator[Run]:
     with deployed(workers=workers, cores=ALL_CORES) as server:
         # The kernel balances connections, not calls, so an even load needs many connections.
-        load = grpc_load(server, "Check", check_calls(), decision_in, CONNECTION_PER_CALL)
+        load = grpc_load(
+            server, "Check", check_calls(questions()), decision_in, CONNECTION_PER_CALL
+        )
 
         def run(seconds: float) -> Sample:
             with on_cores(ALL_CORES):

@@ -1,8 +1,8 @@
 """Cerbos over gRPC. A broker is a kind of resource, with a policy that needs no conditions."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,32 +18,54 @@ from benchmarks.speed import PEERS
 from benchmarks.speed.load.connection import Call
 from benchmarks.speed.load.generator import MULTIPLEXED, Load, Shape
 from benchmarks.speed.load.http2 import GrpcCalls
+from benchmarks.speed.load.through_client import through_client
 from benchmarks.speed.processes import scratch, serving
 from benchmarks.speed.rounds import Run
-from benchmarks.speed.workload import ROLES, WITHHELD, Question, batches, questions
+from benchmarks.speed.workload import REQUEST_ID, ROLES, WITHHELD, Question, batches, questions
 from tests.support.programs import free_port
 
 PROGRAM = PEERS / "npm/node_modules/@cerbos/cerbos-linux-x64/cerbos-linux-x64"
+SDK_PYTHON = PEERS / "cerbos-sdk/bin/python"
 _SERVICE, _METHOD = "cerbos.svc.v1.CerbosService", "CheckResources"
 _EFFECT_ALLOW = 1
 
 
+def check(
+    shape: Shape = MULTIPLEXED, asked: Callable[[], list[Question]] = questions
+) -> AbstractContextManager[Run]:
+    return _checking([[question] for question in asked()], shape)
+
+
+def check_with_ids() -> AbstractContextManager[Run]:
+    return _checking([[question] for question in questions()], request_id=REQUEST_ID)
+
+
+def batch_check() -> AbstractContextManager[Run]:
+    return _checking(batches())
+
+
 @contextmanager
-def check(shape: Shape = MULTIPLEXED) -> Iterator[Run]:
-    with _checking([[question] for question in questions()], shape) as run:
+def client_check() -> Iterator[Run]:
+    with (
+        _served() as (port, pid),
+        through_client(SDK_PYTHON, "cerbos_client", [f"127.0.0.1:{port}"], pid) as run,
+    ):
         yield run
 
 
 @contextmanager
-def batch_check() -> Iterator[Run]:
-    with _checking(batches(), MULTIPLEXED) as run:
-        yield run
-
-
-@contextmanager
-def _checking(groups: Sequence[Sequence[Question]], shape: Shape) -> Iterator[Run]:
+def _served() -> Iterator[tuple[int, int]]:
+    """Yields the port and the process id."""
     port = free_port()
     with scratch() as folder, serving(_configure(folder, port), folder, port) as pid:
+        yield port, pid
+
+
+@contextmanager
+def _checking(
+    groups: Sequence[Sequence[Question]], shape: Shape = MULTIPLEXED, **more: str
+) -> Iterator[Run]:
+    with _served() as (port, pid):
         request_type, response_type = _message_types(port)
 
         def decisions_in(body: bytes) -> list[bool]:
@@ -51,7 +73,10 @@ def _checking(groups: Sequence[Sequence[Question]], shape: Shape) -> Iterator[Ru
             return [effect == _EFFECT_ALLOW for each in results for effect in each.actions.values()]
 
         calls = [
-            Call(request_type(**_request(group)).SerializeToString(), [q.allowed() for q in group])
+            Call(
+                request_type(**_request(group), **more).SerializeToString(),
+                [q.allowed() for q in group],
+            )
             for group in groups
         ]
         connect = partial(GrpcCalls, port, f"/{_SERVICE}/{_METHOD}", {})

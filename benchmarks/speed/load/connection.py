@@ -10,6 +10,7 @@ OK = "OK"
 CLOSED = "connection closed"
 # Closing with a reset skips TIME_WAIT, in which a heavy load would use up the local ports.
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+_LARGEST_WRITE = 256 * 1024  # so that a large body does not hold up other connections
 
 
 class Call(NamedTuple):
@@ -53,7 +54,7 @@ class Connection(ABC):
         self._unsent = self._unsent or memoryview(self._next_bytes())
         if self._unsent:
             try:
-                sent = self.socket.send(self._unsent)
+                sent = self.socket.send(self._unsent[:_LARGEST_WRITE])
             except BlockingIOError:
                 return True
             except OSError:  # The next read finds any last reply, and then the end.

@@ -5,13 +5,12 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import cycle
 from math import ceil, inf
 from time import perf_counter, thread_time
 from typing import NamedTuple
 
 from benchmarks.speed.load.connection import OK, Call, Connection, Reply
-from benchmarks.speed.load.fresh import freshened
+from benchmarks.speed.load.fresh import endlessly
 from benchmarks.speed.load.poller import Poller
 
 TIMED_OUT = "timed out"
@@ -49,6 +48,7 @@ class Tally:
     sent: int = 0
     outcomes: Counter[str] = field(default_factory=Counter)
     latencies: dict[str, list[float]] = field(default_factory=dict)  # by outcome
+    worst_lag: float = 0  # the longest that the generator kept a scheduled call waiting
     generator_cores: float = 0  # for all the flows of the run
 
     @property
@@ -94,7 +94,7 @@ class _Sender:
         self.tally = Tally(seconds - flow.delay)
         self._flow, self._poller, self._owners = flow, poller, owners
         self._from, self._until = began + flow.delay, began + seconds
-        self._calls = map(freshened, cycle(flow.target.calls))
+        self._calls = endlessly(flow.target.calls)
         self._scheduled = self._in_flight = 0
         self._available: deque[Connection] = deque()
         self._deadlines: deque[tuple[float, Connection, int]] = deque()
@@ -107,10 +107,11 @@ class _Sender:
             if connection.cancel(number):
                 self._record(TIMED_OUT, self._flow.deadline)
                 touched.add(connection)
-        for _ in range(_MOST_STARTS_A_TURN):
+        for _ in range(self._flow.in_flight or _MOST_STARTS_A_TURN):
             if (due := self._next_start(now)) > now:
                 break
             self._scheduled += 1
+            self.tally.worst_lag = max(self.tally.worst_lag, now - due)
             # A call that cannot start in time is left out, which lowers the reported rate.
             if now < due + self._flow.deadline and (connection := self._connection()):
                 self._start(connection, due)

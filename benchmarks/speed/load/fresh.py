@@ -1,6 +1,7 @@
 """Makes calls that never repeat, for far less than it costs to serialise each."""
 
-from itertools import count
+from collections.abc import Iterator, Sequence
+from itertools import count, cycle
 
 from benchmarks.speed.load.connection import Call
 
@@ -9,7 +10,9 @@ FRESH = "############"
 _MARK, _numbers = FRESH.encode(), count(10 ** (len(FRESH) - 1))
 
 
-def freshened(call: Call) -> Call:
-    if _MARK not in call.body:
-        return call
-    return Call(call.body.replace(_MARK, b"%d" % next(_numbers)), call.expected, call.half_sent)
+def endlessly(calls: Sequence[Call]) -> Iterator[Call]:
+    """Yields the calls in turn, over and over, with a new number wherever they have FRESH."""
+    for call, marked in cycle((call, _MARK in call.body) for call in calls):
+        if marked:
+            call = Call(call.body.replace(_MARK, b"%d" % next(_numbers)), *call[1:])
+        yield call

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import cycle, islice
+from itertools import islice
 from statistics import quantiles
 from time import perf_counter, thread_time
 from typing import NamedTuple
 
 from benchmarks.speed.load.connection import OK, Call, Connection
-from benchmarks.speed.load.fresh import freshened
+from benchmarks.speed.load.fresh import endlessly
 from benchmarks.speed.load.poller import Poller
 from benchmarks.speed.rounds import Sample, WrongAnswer
 from tests.support.resources import cpu_seconds, resident_bytes
@@ -58,7 +58,7 @@ class Load:
         self, poller: Poller, connections: list[Connection], until: float
     ) -> tuple[int, list[float]]:
         """Returns once every call is answered, so that no work is done and left uncounted."""
-        upcoming, sent, decisions = map(freshened, cycle(self.calls)), 0, 0
+        upcoming, sent, decisions = endlessly(self.calls), 0, 0
         latencies: list[float] = []
         now = perf_counter()
         for connection in connections:

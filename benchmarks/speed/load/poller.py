@@ -6,6 +6,8 @@ from typing import Self
 
 from benchmarks.speed.load.connection import Connection, Reply
 
+_MILLISECOND = 0.001
+
 
 class Poller:
     """Owns its connections: it closes each once it has finished, and the rest on exit."""
@@ -37,13 +39,14 @@ class Poller:
             self._epoll.modify(descriptor, select.EPOLLIN | (select.EPOLLOUT if more else 0))
 
     def poll(self, seconds: float) -> Iterator[tuple[Connection, list[Reply]]]:
-        """Waits for activity, and yields the calls that ended on each connection.
+        """Waits at most `seconds` for activity, and yields the calls that ended, by connection.
 
         A connection is flushed after it is yielded, so the caller can start its next calls first.
         """
-        ready = self._epoll.poll(0)
-        # epoll would round the wait up to a millisecond, which a schedule would count as latency.
-        if not ready and seconds > 0 and select.select([self._epoll], [], [], seconds)[0]:
+        # epoll rounds a wait up to a millisecond, which a schedule would count as latency.
+        ready = self._epoll.poll(max(0, seconds - _MILLISECOND))
+        if not ready and 0 < seconds <= _MILLISECOND:
+            select.select([self._epoll], [], [], seconds)
             ready = self._epoll.poll(0)
         for connection, events in [(self._connections[each], events) for each, events in ready]:
             readable = events != select.EPOLLOUT and not connection.finished
