@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import ClassVar, NamedTuple, Self
 
+OVERLOADED = "the authority is overloaded; retry shortly"
+
 _PLAIN_KEY = re.compile(r"[\w()][\w():@ -]{0,79}")
 _LONGEST_QUOTE = 80
 _PROBLEMS_IN_MESSAGE = 5
@@ -91,6 +93,13 @@ class Unavailable(AuthzError):
     """The authority or its store cannot answer now. Retrying is worthwhile."""
 
     code = "UNAVAILABLE"
+
+
+class Overloaded(Unavailable):
+    """The call was shed, before any budget was charged for it."""
+
+    def __init__(self, message: str = OVERLOADED) -> None:
+        super().__init__(message)
 
 
 class InternalError(AuthzError):

@@ -6,11 +6,12 @@ The public Authority and the server both parse a request into its record, and th
 import secrets
 import time
 from collections.abc import Callable
-from itertools import count
+from math import inf
 from typing import Annotated, Any, TypeVar
 
 from authz.authority import queries
-from authz.authority.charging import Charge, Post, Report, load, post_all
+from authz.authority.charging import load
+from authz.authority.checking import Checker
 from authz.authority.files import FilePath
 from authz.authority.maintenance import Maintenance
 from authz.authority.policy_sync import Files, PolicySync
@@ -19,20 +20,19 @@ from authz.rules import requests
 from authz.rules.brokers.catalog import Capability
 from authz.rules.brokers.manifest import parse_manifest
 from authz.rules.brokers.prompt import Broker, describe
-from authz.rules.budgets.events import Settlement, UsageRequest, new_reservation_id
+from authz.rules.budgets.events import Settlement, UsageRequest
 from authz.rules.budgets.ledger import Ledger
 from authz.rules.budgets.reports import LimitStatus, UsageEvent, UsageRow
 from authz.rules.pipeline.claim import Claim
-from authz.rules.pipeline.decide import decide
 from authz.rules.pipeline.explain import explain
 from authz.rules.policy import edits
 from authz.rules.policy.config import Config
 from authz.rules.policy.snapshot import Snapshot
 from authz.rules.readiness import Readiness, assess
 from authz.rules.tenants.tokens import IssuedToken, TokenInfo, digest_of
+from authz.scheduling.tasks import wait
 from authz.store import Transaction, open_store
 from authz.store.writer import Writer
-from authz.transport.headers import request_ids
 from authz.values.changes import Change
 from authz.values.decision import CheckRequest, Decision, Denial
 from authz.values.explanation import Explanation
@@ -49,7 +49,7 @@ _RetentionDays = Annotated[int, whole_number_up_to(10**5, least=1)]
 
 
 class Core:
-    """Safe to share between threads. `Authority` documents the arguments."""
+    """Its methods block, and threads may share it. A server awaits `checker` for the hot path."""
 
     def __init__(
         self,
@@ -64,8 +64,6 @@ class Core:
         retention_days = read(_RetentionDays, retention_days, at="retention_days")
         files = Files(tokens, config)
         self._clock = clock
-        self._sequence, self._secret = count(), secrets.token_bytes(32)
-        self._request_ids = request_ids()
         self._store = open_store(db)
         try:
             self._policy = PolicySync(self._store, files, clock())
@@ -73,11 +71,13 @@ class Core:
             self._store.close()
             raise
         self._writer = Writer(self._store, on_commit)
-        self._post: Post = self._writer.batched(post_all)
+        self.checker = Checker(self._policy, self._writer, clock)
         self._maintenance = Maintenance(self._policy, self._writer, clock, retention_days)
 
     def close(self) -> None:
         self._maintenance.close()
+        self._policy.close()
+        self.checker.close()
         self._writer.close()
         self._store.close()
 
@@ -104,26 +104,18 @@ class Core:
     # Deciding and charging
 
     def check(self, request: CheckRequest) -> Decision:
-        request_id = request.request_id or next(self._request_ids)
-        outcome = decide(request, request_id, self._snapshot(), self._clock(), self._reservation_id)
-        return outcome if isinstance(outcome, Decision) else self._post(Charge([outcome]), 1)[0]
+        decision = self.checker.cached(request)
+        return wait(self.checker.check((request,), inf))[0] if decision is None else decision
 
     def batch_check(self, request: requests.BatchCheckRequest) -> list[Decision]:
-        snapshot, now, new_id = self._snapshot(), self._clock(), self._reservation_id
-        outcomes = [
-            decide(check, check.request_id or next(self._request_ids), snapshot, now, new_id)
-            for check in request.checks
-        ]
-        claims = [each for each in outcomes if isinstance(each, Claim)]
-        charged = iter(self._post(Charge(claims), len(claims)) if claims else [])
-        return [each if isinstance(each, Decision) else next(charged) for each in outcomes]
+        return wait(self.checker.check(request.checks, inf))
 
     def usage(self, request: UsageRequest) -> Settlement:
-        return self._post(Report(request, self._snapshot(), self._clock()), 1)
+        return wait(self.checker.usage(request))
 
     def explain(self, request: requests.ExplainRequest) -> Explanation:
         def load_ledger(claim: Claim) -> Ledger:
-            return self._writer.run(lambda transaction: load(transaction, [claim], []))
+            return self._writer.run(lambda transaction: load(transaction, [claim], [])[0])
 
         return explain(request, self._snapshot(), self._clock(), load_ledger)
 
@@ -190,13 +182,7 @@ class Core:
         return queries.events(self._store, request)
 
     def _snapshot(self) -> Snapshot:
-        """The current policy. Raises Unavailable at once if the store is known to be unusable."""
-        if fault := self._writer.fault():
-            raise Unavailable(fault)
-        return self._policy.fresh()
-
-    def _reservation_id(self, now: float) -> str:
-        return new_reservation_id(now, next(self._sequence), self._secret)
+        return wait(self.checker.snapshot())
 
     def _change(
         self, request: requests.ChangeRequest[Any], plan: Callable[[Snapshot], edits.Edit[Result]]

@@ -2,17 +2,17 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from authz.authority.files import FilePath, WatchedFile
-from authz.errors import Unavailable
 from authz.rules.policy.config import Config, parse_config
 from authz.rules.policy.entries import PolicyUpdate, Position
 from authz.rules.policy.snapshot import Snapshot
 from authz.rules.tenants.tokens import Token
 from authz.rules.tenants.tokens_file import parse_tokens
+from authz.scheduling.batch_queue import BatchQueue
+from authz.scheduling.fair_queue import Ticket
 from authz.store import Store
-from authz.store.batch_queue import TIMEOUT_SECONDS, TOO_SLOW
 
 log = logging.getLogger("authz")
 
@@ -32,34 +32,35 @@ class Files:
 class PolicySync:
     def __init__(self, store: Store, files: Files, now: float) -> None:
         self._store, self.files = store, files
-        self._fetching = threading.Lock()
-        self._fetches_begun = self._fetches_done = 0
         self._updating = threading.Lock()
         self._reloading = threading.Lock()
         self._snapshot = Snapshot(files.config.contents if files.config else Config())
-        self.fresh()
+        self._refresh(())
         if files.tokens:
             self._set_tokens(files.tokens.contents, now)
+        self._refreshes = BatchQueue("authz-policy")
 
     @property
     def config(self) -> Config:
         return self._snapshot.config
 
-    def fresh(self) -> Snapshot:
-        """Returns the snapshot, with every change that was committed before this call began."""
+    def close(self) -> None:
+        self._refreshes.close()
+
+    def current(self) -> Snapshot | None:
+        """Returns the snapshot if it is known to be current. Otherwise await `fresh`."""
+        snapshot = self._snapshot
+        return snapshot if self._store.local_stamp() == snapshot.position.stamp else None
+
+    def fresh(self, ticket: Ticket) -> Awaitable[Snapshot]:
+        """Gives the snapshot, with every change that was committed before this call began."""
+        return self._refreshes.submit(self._refresh, None, ticket)
+
+    def _refresh(self, waiting: Sequence[None]) -> list[Snapshot]:
+        """One query serves all the calls that were waiting when it was sent."""
         if self._store.stamp() != self._snapshot.position.stamp:
-            begun = self._fetches_begun
-            if not self._fetching.acquire(timeout=TIMEOUT_SECONDS):
-                raise Unavailable(TOO_SLOW)
-            try:
-                # If a fetch began after this call did and has finished, another is needless.
-                if self._fetches_done <= begun:
-                    self._fetches_begun += 1
-                    self.caught_up(self._store.updates_since)
-                    self._fetches_done = self._fetches_begun
-            finally:
-                self._fetching.release()
-        return self._snapshot
+            self.caught_up(self._store.updates_since)
+        return [self._snapshot] * len(waiting)
 
     def caught_up(self, fetch: Callable[[Position], PolicyUpdate]) -> Snapshot:
         """Applies what `fetch` returns for the snapshot's position, and returns the snapshot."""

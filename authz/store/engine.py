@@ -1,6 +1,6 @@
 """All that a database must provide. The SQL above it is written once, for every engine."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -24,6 +24,12 @@ class WritingSession(Session, Protocol):
     def lock(self, kind: str, names: Iterable[str] = ("",)) -> None:
         """Exclude other writers of these names, from the next `run` to the transaction's end."""
 
+    def try_lock(self, kind: str, names: Iterable[str] = ("",)) -> Callable[[], set[str]]:
+        """Like `lock`, but never waits. Returns a function that gives the names that were busy.
+
+        Calling that function after the next `run` costs no further round trip.
+        """
+
     def announce(self, stamp: int) -> None:
         """Tells other processes what the policy's stamp will be once this transaction commits."""
 
@@ -32,7 +38,10 @@ class Engine(Protocol):
     """A database with the current schema. Whatever goes wrong in it is raised as Unavailable."""
 
     def stamp(self) -> int:
-        """The stamp of the latest policy change, even one still committing. Every Check asks."""
+        """The stamp of the latest policy change, even one still committing."""
+
+    def local_stamp(self) -> int | None:
+        """The stamp if it can be had without waiting for anything, and otherwise None."""
 
     def quick_read(self, sql: str) -> list[Row]:
         """Runs a small query that has a short timeout, and does not queue behind slow reports."""

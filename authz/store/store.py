@@ -41,6 +41,7 @@ class Store:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.stamp = engine.stamp  # changes with the policy, but not with usage
+        self.local_stamp = engine.local_stamp
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:

@@ -1,11 +1,11 @@
 """What one write transaction can lock, get and put.
 
-A lock is taken before the rows that it protects are read. To avoid deadlock, tenants are always
-locked before circuits, and a change of policy takes only the policy's lock.
+A lock is taken before the rows that it protects are read. The writer never waits for a lock,
+because one paused replica would then stall every tenant: the work that needs it is retried later.
 """
 
 import secrets
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from operator import add
 
 from msgspec.structs import astuple
@@ -15,6 +15,7 @@ from authz.rules.budgets.ledger import CircuitKey, CounterKey, Ledger, TotalKey
 from authz.rules.budgets.limits import Spend
 from authz.rules.policy.entries import Entry, PolicyUpdate, Position
 from authz.rules.providers.breakers import Circuit
+from authz.scheduling.batch_queue import Blocked
 from authz.store import rows
 from authz.store.engine import STAMP, Row, WritingSession
 from authz.store.policy_updates import updates_since
@@ -33,15 +34,16 @@ class Transaction:
 
     def lock_policy(self, known: Position) -> PolicyUpdate:
         """Locks the policy, and returns the changes made after `known`."""
-        self._session.lock("policy")
-        # Reads on this connection: behind a pooler, the others may all be waiting for this lock.
+        if self._session.try_lock("policy")():
+            raise Blocked(" policy")
         return updates_since(known, self._session.run)
 
-    def lock_tenants(self, tenants: Iterable[str]) -> None:
-        self._session.lock("tenant", tenants)
+    def try_lock_tenants(self, tenants: Iterable[str]) -> Callable[[], set[str]]:
+        """Returns a function that gives the tenants that another process has locked."""
+        return self._session.try_lock("tenant", tenants)
 
-    def lock_circuits(self) -> None:
-        self._session.lock("circuits")
+    def try_lock_circuits(self) -> Callable[[], set[str]]:
+        return self._session.try_lock("circuits")
 
     def put_policy(self, change: Change, entries: Iterable[Entry]) -> None:
         stamp = secrets.randbits(63)
@@ -85,7 +87,8 @@ class Transaction:
 
     def prune(self, before_reservation: str, before_day: str, limit: int) -> int:
         """Deletes some old events or, once there are none, old counters. Returns how many."""
-        self._session.lock("pruning")
+        if self._session.try_lock("pruning")():
+            raise Blocked(" pruning")
         events = rows.delete_first(self._session, rows.EVENTS, before_reservation, limit)
         return events or rows.delete_first(self._session, rows.COUNTERS, before_day, limit)
 

@@ -5,13 +5,16 @@ notices an outage even with no traffic, and notices when the outage is over.
 """
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from math import inf
 from time import monotonic
 from typing import TypeVar
 
 from authz.errors import AuthzError, Unavailable
-from authz.store.batch_queue import TIMEOUT_SECONDS, TOO_SLOW, BatchQueue
+from authz.scheduling.batch_queue import TOO_SLOW, BatchQueue, Blocked
+from authz.scheduling.fair_queue import Ticket
+from authz.scheduling.tasks import wait
 from authz.store.store import Store
 from authz.store.transaction import Transaction
 
@@ -21,6 +24,7 @@ Result = TypeVar("Result")
 log = logging.getLogger("authz")
 
 _STALL_SECONDS = 2
+_GIVE_UP_SECONDS = 2.8  # no later than the queue tells the caller that the work timed out
 
 
 class Writer:
@@ -37,21 +41,22 @@ class Writer:
         return self._fault
 
     def batched(
-        self, write: Callable[[Transaction, Sequence[Item]], Sequence[Result | AuthzError]]
-    ) -> Callable[[Item, int], Result]:
-        """Returns a function that queues an item of some size, and waits until it is on disk.
+        self,
+        write: Callable[[Transaction, Sequence[Item]], Sequence[Result | AuthzError | Blocked]],
+    ) -> Callable[[Item, Ticket], Awaitable[Result]]:
+        """Returns a function that queues an item, and completes once the item is on disk.
 
-        `write` gets all the items that are waiting, and handles them in one transaction.
+        `write` gets a batch of the items that are waiting, and handles them in one transaction.
         """
 
-        def commit(items: Sequence[Item]) -> Sequence[Result | AuthzError]:
+        def commit(items: Sequence[Item]) -> Sequence[Result | AuthzError | Blocked]:
             return self._commit(lambda transaction: write(transaction, items))
 
-        return lambda item, size: self._queue.submit(commit, item, size)
+        return partial(self._queue.submit, commit)
 
     def run(self, work: Callable[[Transaction], Result]) -> Result:
-        """Does one piece of work in a transaction of its own."""
-        given_up_at = monotonic() + TIMEOUT_SECONDS
+        """Does one piece of work in a transaction of its own, and blocks until it is on disk."""
+        given_up_at = monotonic() + _GIVE_UP_SECONDS
 
         def unless_given_up(transaction: Transaction, _: Sequence[None]) -> list[Result]:
             outcome = work(transaction)
@@ -60,7 +65,10 @@ class Writer:
                 raise Unavailable(TOO_SLOW)
             return [outcome]
 
-        return self.batched(unless_given_up)(None, 1)
+        async def submit() -> Result:
+            return await self.batched(unless_given_up)(None, Ticket())
+
+        return wait(submit())
 
     def break_stalls(self) -> None:
         self._store.engine.break_stalls()

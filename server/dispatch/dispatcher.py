@@ -3,16 +3,16 @@
 import logging
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from math import inf
 from time import perf_counter
-from typing import Any
 
 from msgspec.structs import replace
 
 from authz import AuthzError, CheckRequest, Decision, InvalidArgument, Readiness
 from authz.authority.core import Core
-from authz.errors import InternalError
-from authz.rules.policy.verdict_cache import cache_key
-from authz.rules.requests import BatchCheckRequest, ChangeRequest
+from authz.errors import InternalError, Overloaded
+from authz.rules.budgets.events import Settlement, UsageRequest
+from authz.rules.requests import ChangeRequest
 from authz.transport.headers import (
     AUTHORIZATION,
     GATEWAY,
@@ -28,7 +28,7 @@ from authz.values.fields import Credential, is_metered
 from authz.values.records import Request, Result
 from authz.values.validation import read
 
-from .admission import about_to_wait
+from .admission import ThreadPool
 from .callers import Caller, Callers
 from .log import Log, LogLine, change_line, decision_line
 from .metrics import Metrics
@@ -49,11 +49,11 @@ class Dispatcher:
         metrics: Metrics,
         *,
         log_allows: bool,
-        store_is_remote: bool,
     ) -> None:
         self.core, self.callers, self.metrics = core, callers, metrics
         self._log, self._log_allows = call_log, log_allows
-        self._store_is_remote = store_is_remote
+        self._next_shed_line = 0.0
+        self.pool = ThreadPool()
         self.request_ids = request_ids()
 
     def readiness(self) -> Readiness:
@@ -62,43 +62,39 @@ class Dispatcher:
             return replace(readiness, refused_files=(*readiness.refused_files, "keys"))
         return readiness
 
-    def may_wait(self, checks: Sequence[CheckRequest]) -> bool:
-        """Only Checks with no token, and nothing to scan, are answered from memory at once."""
-        return self._store_is_remote or not all(map(cache_key, checks))
-
-    def perform(self, request: Request[Result], caller: Caller, headers: Headers) -> Result:
-        result: Result = _HANDLERS.get(type(request), Dispatcher._other)(
-            self, request, caller, headers
-        )
-        return result
-
-    def check(self, request: CheckRequest, caller: Caller, headers: Headers) -> Decision:
-        began = perf_counter()
-        if not _TENANT_HEADERS.isdisjoint(headers):
-            request = _with_tenant_headers(request, headers)
-        if self.may_wait((request,)):
-            about_to_wait()
-        decision = self.core.check(request)
-        if self._log_allows or not decision.allowed:
-            self._log.write(decision_line(decision, request, caller))
-        self.metrics.count_call("check", perf_counter() - began, (decision,))
-        return decision
-
-    def batch_check(
-        self, request: BatchCheckRequest, caller: Caller, headers: Headers
+    async def check(
+        self,
+        checks: Sequence[CheckRequest],
+        caller: Caller,
+        headers: Headers,
+        deadline: float = inf,
+        operation: str = "check",
     ) -> list[Decision]:
         began = perf_counter()
         if not _TENANT_HEADERS.isdisjoint(headers):
-            checks = tuple(_with_tenant_headers(check, headers) for check in request.checks)
-            request = BatchCheckRequest(checks=checks)
-        if self.may_wait(request.checks):
-            about_to_wait()
-        decisions = self.core.batch_check(request)
-        for check, decision in zip(request.checks, decisions, strict=True):
+            checks = [_with_tenant_headers(check, headers) for check in checks]
+        decisions = await self.core.checker.check(checks, deadline)
+        for check, decision in zip(checks, decisions, strict=True):
             if self._log_allows or not decision.allowed:
                 self._log.write(decision_line(decision, check, caller))
-        self.metrics.count_call("batch_check", perf_counter() - began, decisions)
+        self.metrics.count_call(operation, perf_counter() - began, decisions)
         return decisions
+
+    async def usage(self, request: UsageRequest) -> Settlement:
+        began = perf_counter()
+        settlement = await self.core.checker.usage(request)
+        self.metrics.count_call("usage", perf_counter() - began, ())
+        return settlement
+
+    def perform(self, request: Request[Result], caller: Caller, headers: Headers) -> Result:
+        """Handles any other request. It blocks, so run it on the thread pool."""
+        if not isinstance(request, ChangeRequest):
+            return self.core.perform(request)
+        result: Result = self.core.perform(replace(request, caller=caller.name or None))
+        operation = RPCS_BY_RECORD[type(request)].operation
+        request_id = given_request_id(headers) or next(self.request_ids)
+        self._log.write(change_line(operation, request, result, request_id, caller))
+        return result
 
     def deny(
         self, denial: Denial, request_id: str, check: CheckRequest | None, caller: Caller
@@ -115,6 +111,10 @@ class Dispatcher:
             log.error("%s failed", operation, exc_info=error)
             error = InternalError()
         self.metrics.count_error(error.code)
+        if isinstance(error, Overloaded):  # Logging every shed call would add to the overload.
+            if perf_counter() < self._next_shed_line:
+                return error
+            self._next_shed_line = perf_counter() + 1
         self._log.write(
             LogLine(
                 datetime.now(UTC),
@@ -126,24 +126,6 @@ class Dispatcher:
             )
         )
         return error
-
-    def _other(self, request: Request[Result], caller: Caller, headers: Headers) -> Result:
-        began, operation = perf_counter(), RPCS_BY_RECORD[type(request)].operation
-        about_to_wait()
-        if isinstance(request, ChangeRequest):
-            result: Result = self.core.perform(replace(request, caller=caller.name or None))
-            request_id = given_request_id(headers) or next(self.request_ids)
-            self._log.write(change_line(operation, request, result, request_id, caller))
-        else:
-            result = self.core.perform(request)
-        self.metrics.count_call(operation, perf_counter() - began, ())
-        return result
-
-
-_HANDLERS: dict[type, Any] = {
-    CheckRequest: Dispatcher.check,
-    BatchCheckRequest: Dispatcher.batch_check,
-}
 
 
 def _with_tenant_headers(check: CheckRequest, headers: Headers) -> CheckRequest:

@@ -1,6 +1,7 @@
 """Turns a proxy's request into a Check. Envoy's service and forward-auth both use this."""
 
 from collections.abc import Mapping
+from math import inf
 from string import punctuation
 from typing import Annotated, NamedTuple, TypeVar
 from urllib.parse import quote
@@ -51,12 +52,13 @@ class ProxiedRequest(NamedTuple):
     whole: bool
 
 
-def judge(
+async def judge(
     dispatcher: Dispatcher,
     caller: Caller,
     kind: type[AnyRoute],
     options: Mapping[str, str],
     asked: ProxiedRequest,
+    deadline: float = inf,
 ) -> tuple[Decision, AnyRoute | None]:
     """Decides a proxy's request. Also returns its route, unless its settings are invalid."""
     try:
@@ -70,7 +72,8 @@ def judge(
     sent = _fields_from(asked, route, dispatcher.core.config.guards_target(route.capability))
     if isinstance(sent, Denial):
         return dispatcher.deny(sent, asked.request_id, read(CheckRequest, named), caller), route
-    return dispatcher.check(read(CheckRequest, named | sent), caller, {}), route
+    (decision,) = await dispatcher.check([read(CheckRequest, named | sent)], caller, {}, deadline)
+    return decision, route
 
 
 def _fields_from(asked: ProxiedRequest, route: Route, guarded: bool) -> dict[str, object] | Denial:

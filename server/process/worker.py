@@ -1,11 +1,13 @@
 """One serving process: the authority, with its gRPC and HTTP servers."""
 
 import gc
+import resource
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from authz.authority.core import Core
 
@@ -34,6 +36,7 @@ def work(
     on_serving: Callable[[], object],
 ) -> None:
     """Serve until `stopping`, then finish the calls that are under way."""
+    _raise_limit_on_open_files()
     callers = Callers(settings.keys)
     with ExitStack() as running:
         core = Core(
@@ -51,7 +54,6 @@ def work(
             call_log,
             metrics,
             log_allows=settings.log_allows,
-            store_is_remote="://" in settings.db,
         )
         tls, shared = settings.tls, settings.workers > 1
         stops: list[Callable[[float], None]] = []
@@ -68,7 +70,7 @@ def work(
             shared=shared,
         )
         stops.append(grpc_server.stop)
-        _tune_garbage_collection()
+        _tune_interpreter()
         on_serving()
 
         while not stopping.wait(_WATCH_SECONDS):
@@ -82,7 +84,16 @@ def _stop_together(stops: list[Callable[[float], None]]) -> None:
         list(stopping.map(lambda stop: stop(GRACE_SECONDS), stops))
 
 
-def _tune_garbage_collection() -> None:
-    """Collects less often, and never scans the policy, which is large and has no cycles."""
+def _raise_limit_on_open_files() -> None:
+    """Each connection takes a descriptor, and the usual soft limit is only 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS reports a hard limit that it does not grant.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def _tune_interpreter() -> None:
+    # The collector runs less often, and never scans the policy, which is large and has no cycles.
     gc.freeze()
     gc.set_threshold(20_000)
+    # A small call takes the GIL a dozen times, and by default waits 5 ms each time for a large one.
+    sys.setswitchinterval(0.001)

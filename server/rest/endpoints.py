@@ -3,20 +3,20 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from starlette.datastructures import QueryParams
 
 from authz import AuthzError, Forbidden, InvalidArgument
-from authz.transport.asgi import Receive, Scope, Send, read_body, respond
+from authz.scheduling.tasks import in_event_loop
+from authz.transport.asgi import Message, Receive, Scope, Send, read_body, respond
 from authz.transport.headers import REQUEST_ID, Headers, given_request_id, header_map
 from authz.transport.protobuf import RPCS
 from authz.values.formats import parse, parse_json
 from authz.values.validation import wrong_type
 
-from ..dispatch.admission import Pool, about_to_wait, refuse_if_shed
+from ..dispatch.admission import ByteLimit
 from ..dispatch.callers import Caller, is_loopback
 from ..dispatch.dispatcher import Dispatcher
 
@@ -25,6 +25,13 @@ Fields = dict[str, Any]
 
 # This has room for the largest content, with every character of it escaped.
 _LARGEST_BODY_BYTES = 8 * 1024 * 1024
+_SMALL_BODY_BYTES = 16 * 1024
+_STALLED_SECONDS = 5
+# More than the largest manifest can have. Each value takes some 60 bytes once it is parsed.
+_MOST_VALUES = 150_000
+_has_too_many_values = re.compile(
+    rb'(?s)(?:(?:"(?:[^"\\]++|\\.)*+"|[^",\[{]++)*+[,\[{]){%d}+' % _MOST_VALUES
+).match
 _JSON = {"content-type": "application/json"}
 _STATUSES = {
     "INVALID_ARGUMENT": 400,
@@ -68,10 +75,15 @@ class Exchange:
     """One request, and the means to answer it."""
 
     def __init__(
-        self, scope: Scope, receive: Receive, dispatcher: Dispatcher, pool: Pool, operation: str
+        self,
+        scope: Scope,
+        receive: Receive,
+        dispatcher: Dispatcher,
+        bodies: ByteLimit,
+        operation: str,
     ) -> None:
         self.scope, self.dispatcher, self.operation = scope, dispatcher, operation
-        self._receive, self._pool = receive, pool
+        self._receive, self._bodies, self._size = receive, bodies, 0
         self.headers = header_map([(k.decode("latin-1"), v) for k, v in scope["headers"]])
         self.request_id = given_request_id(self.headers) or next(dispatcher.request_ids)
 
@@ -79,21 +91,8 @@ class Exchange:
         return self.dispatcher.callers.admit(self.operation, self.headers)
 
     async def blocking(self, work: Callable[[], T]) -> T:
-        """Run what may wait for the store, away from the event loop."""
-
-        outcome: Future[T] = Future()
-
-        def run() -> None:
-            if outcome.set_running_or_notify_cancel():
-                try:
-                    refuse_if_shed()
-                    about_to_wait()
-                    outcome.set_result(work())
-                except Exception as error:
-                    outcome.set_exception(error)
-
-        self._pool.submit(run)
-        return await asyncio.wrap_future(outcome)
+        """Runs work that may block on the thread pool, away from the event loop."""
+        return await in_event_loop(self.dispatcher.pool.run(work, self._size))
 
     async def perform(self, caller: Caller, fields: Fields) -> Fields:
         """Parses and dispatches a request. The result has the shape of its RPC's response."""
@@ -106,10 +105,30 @@ class Exchange:
 
     async def body(self, limit: int) -> bytes:
         """The body, cut short once it has passed `limit`."""
-        body, whole = await read_body(self._receive, limit)
+        try:
+            body, whole = await read_body(self._receive_counted, limit)
+        finally:
+            if self._size > _SMALL_BODY_BYTES:
+                self._bodies.give_back(self._size)
         if not whole and len(body) <= limit:
             raise InvalidArgument.at("body", "ended early")
         return body
+
+    async def _receive_counted(self) -> Message:
+        """Sheds a large body if too many are arriving at once, or if its sender stalls."""
+        if self._size <= _SMALL_BODY_BYTES:
+            message, taken = await self._receive(), 0
+        else:
+            try:
+                async with asyncio.timeout(_STALLED_SECONDS):
+                    message, taken = await self._receive(), self._size
+            except TimeoutError:
+                raise InvalidArgument.at("body", "stopped arriving") from None
+        size = self._size + len(message.get("body", b""))
+        if size > _SMALL_BODY_BYTES:
+            self._bodies.take(size - taken)
+        self._size = size
+        return message
 
     async def fields(self) -> Fields:
         # A web page can make a browser post a form to any site, but cannot make it post JSON.
@@ -119,6 +138,8 @@ class Exchange:
         body = await self.body(_LARGEST_BODY_BYTES)
         if len(body) > _LARGEST_BODY_BYTES:
             raise _TooLarge.at("body", f"is larger than the limit of {_LARGEST_BODY_BYTES:,} bytes")
+        if len(body) > _MOST_VALUES and _has_too_many_values(body):
+            raise _TooLarge.at("body", f"has more than the limit of {_MOST_VALUES:,} values")
         fields = parse(body, parse_json, "the body")
         if not isinstance(fields, dict):
             raise InvalidArgument.at("body", str(wrong_type("an object", fields)))
@@ -152,12 +173,12 @@ class Endpoint(NamedTuple):
 class Responder:
     """An endpoint as an ASGI application."""
 
-    def __init__(self, endpoint: Endpoint, dispatcher: Dispatcher, pool: Pool) -> None:
-        self._endpoint, self._dispatcher, self._pool = endpoint, dispatcher, pool
+    def __init__(self, endpoint: Endpoint, dispatcher: Dispatcher, bodies: ByteLimit) -> None:
+        self._endpoint, self._dispatcher, self._bodies = endpoint, dispatcher, bodies
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         endpoint, dispatcher = self._endpoint, self._dispatcher
-        exchange = Exchange(scope, receive, dispatcher, self._pool, endpoint.operation)
+        exchange = Exchange(scope, receive, dispatcher, self._bodies, endpoint.operation)
         try:
             if dispatcher.callers.file is None:
                 _require_local_host(exchange.headers.get("host", ""))

@@ -1,6 +1,7 @@
 """Forward-auth, for nginx and Traefik. The query string holds the route's settings."""
 
 from authz import AuthzError, Decision
+from authz.scheduling.tasks import in_event_loop
 from authz.transport.http_guard import body_size, rejection
 from authz.values.fields import MAX_CONTENT_BYTES
 
@@ -40,9 +41,8 @@ async def _decide(exchange: Exchange) -> Decision:
         size=body_size(headers, body),
         whole=True,
     )
-    return await exchange.blocking(
-        lambda: judge(exchange.dispatcher, caller, Route, options, asked)[0]
-    )
+    decision, _ = await in_event_loop(judge(exchange.dispatcher, caller, Route, options, asked))
+    return decision
 
 
 ENDPOINTS = (Endpoint(_METHODS, "/v1/forward-auth", "check", _forward_auth),)

@@ -13,7 +13,7 @@ async def _health(_: Exchange) -> dict[str, str]:
 
 
 async def _readiness(exchange: Exchange) -> Reply:
-    # This avoids the pool for calls, so that a busy server still reports that it is ready.
+    # This avoids the dispatcher's pool, so that a busy server still reports that it is ready.
     readiness = await asyncio.to_thread(exchange.dispatcher.readiness)
     return json_reply(readiness, 200 if readiness else 503)
 

@@ -17,7 +17,7 @@ from authz import FailedPrecondition
 from authz.transport.asgi import Receive, Scope, Send
 from authz.transport.headers import REQUEST_ID, given_request_id
 
-from ..dispatch.admission import Pool
+from ..dispatch.admission import ByteLimit
 from ..dispatch.dispatcher import Dispatcher
 from . import forward_auth, monitoring, v1, workshop
 from .endpoints import Responder
@@ -27,16 +27,17 @@ ENDPOINTS = (*v1.ENDPOINTS, *forward_auth.ENDPOINTS, *workshop.ENDPOINTS, *monit
 
 # Longer than nginx keeps an idle connection, so that nginx is the side that closes it.
 _KEEP_ALIVE_SECONDS = 75
+_MOST_ARRIVING_BYTES = 64 * 1024 * 1024
 
 
 class Application:
     def __init__(self, dispatcher: Dispatcher) -> None:
-        pool = Pool.for_calls("authz-http")
+        bodies = ByteLimit(_MOST_ARRIVING_BYTES)
         self._dispatcher = dispatcher
         self.routes = [
             Route(
                 each.path,
-                Responder(each, dispatcher, pool),
+                Responder(each, dispatcher, bodies),
                 methods=each.methods,
                 name=each.operation,
             )

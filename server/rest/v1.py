@@ -3,7 +3,9 @@
 from functools import partial
 
 from authz import Decision, Forbidden
+from authz.rules.budgets.events import Settlement, UsageRequest
 from authz.rules.requests import TenantOfRequest, read_check
+from authz.scheduling.tasks import in_event_loop
 from authz.transport.headers import KEY, can_echo, credentials
 from authz.transport.http_guard import refuse_null_identities
 from authz.values.validation import read
@@ -14,7 +16,7 @@ from .endpoints import Endpoint, Exchange, Fields
 _A_TENANT = Caller("", "viewer")
 
 
-async def _post(exchange: Exchange) -> Fields:
+async def _register(exchange: Exchange) -> Fields:
     caller = exchange.admit()
     return await exchange.perform(caller, await exchange.fields())
 
@@ -22,15 +24,17 @@ async def _post(exchange: Exchange) -> Fields:
 async def _check(exchange: Exchange) -> Decision:
     caller, fields = exchange.admit(), await exchange.fields()
     refuse_null_identities(fields)
-    request = read_check(fields)
-    dispatcher, headers = exchange.dispatcher, exchange.headers
-    if credentials(headers) or dispatcher.may_wait([request]):
-        decision = await exchange.blocking(partial(dispatcher.check, request, caller, headers))
-    else:  # Switching to another thread would cost more than the decision does.
-        decision = dispatcher.check(request, caller, headers)
+    checks = (read_check(fields),)
+    (decision,) = await in_event_loop(exchange.dispatcher.check(checks, caller, exchange.headers))
     if can_echo(decision.request_id):
         exchange.request_id = decision.request_id
     return decision
+
+
+async def _usage(exchange: Exchange) -> Settlement:
+    exchange.admit()
+    request = read(UsageRequest, await exchange.fields())
+    return await in_event_loop(exchange.dispatcher.usage(request))
 
 
 async def _report(exchange: Exchange) -> Fields:
@@ -49,8 +53,8 @@ async def _report(exchange: Exchange) -> Fields:
 
 ENDPOINTS = (
     Endpoint(["POST"], "/v1/check", "check", _check),
-    Endpoint(["POST"], "/v1/register", "register", _post),
-    Endpoint(["POST"], "/v1/usage", "usage", _post),
+    Endpoint(["POST"], "/v1/register", "register", _register),
+    Endpoint(["POST"], "/v1/usage", "usage", _usage),
     Endpoint(["GET"], "/v1/usage/summary", "usage_summary", _report),
     Endpoint(["GET"], "/v1/limits/status", "limits_status", _report),
 )

@@ -5,17 +5,26 @@ so a watch that ends as another begins freezes the whole server. Nothing here wa
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import grpc
+from google.protobuf.message import DecodeError
 from grpc_health.v1 import health_pb2
 
-from ..dispatch.admission import Pool
+from authz import AuthzError, NotFound
+
+from .calls import Call, Handler, Reply
+from .statuses import abort, failure
+from .threaded import Threads
 
 _messages: Any = health_pb2
 _Response = _messages.HealthCheckResponse
+
+SERVICE = "grpc.health.v1.Health"
+_THREADS = 256
+_BACKLOG = 2048
 
 Send = Callable[[Any], None]  # None ends the stream
 
@@ -27,7 +36,7 @@ class _Watcher:
         self._sending = threading.Lock()
 
     def update(self) -> None:
-        """Whoever is sending looks again afterwards, so the last word is the current one."""
+        """The sending thread checks again afterwards, so the last status sent is current."""
         while self._told != self._status() and self._sending.acquire(blocking=False):
             try:
                 self._told = self._status()
@@ -41,10 +50,24 @@ class _Watcher:
 
 
 class Health:
-    def __init__(self, names: list[str], pool: Pool) -> None:
-        self._names, self._pool = names, pool
+    def __init__(self, server: grpc.Server, names: list[str]) -> None:
+        self._names = names
         self._ready = False
         self._watchers: set[_Watcher] = set()
+        self._threads = Threads("authz-health-watch", threads=_THREADS, backlog=_BACKLOG)
+        watch: Any = partial(self._watch)
+        watch.experimental_non_blocking = True  # Otherwise each watch would keep its thread.
+        watch.experimental_thread_pool = self._threads
+        handler = grpc.stream_stream_rpc_method_handler(
+            watch, _messages.HealthCheckRequest.FromString, _Response.SerializeToString
+        )
+        server.add_registered_method_handlers(SERVICE, {"Watch": handler})
+
+    def handlers(self) -> dict[str, Handler]:
+        return {
+            f"/{SERVICE}/Check": partial(_answer, self._check),
+            f"/{SERVICE}/List": partial(_answer, self._list),
+        }
 
     def report(self, ready: bool) -> None:
         if ready != self._ready:
@@ -52,21 +75,27 @@ class Health:
             self._tell(_Watcher.update)
 
     def stop(self) -> None:
-        """Watches never end by themselves, and would hold a stop up for the whole of its grace."""
+        """Watches never end by themselves, and would delay a stop for all its grace period."""
         self._ready = False
         self._tell(_Watcher.end)
 
-    def Check(self, request: Any, context: grpc.ServicerContext) -> Any:
-        if request.service not in self._names:
-            context.abort(grpc.StatusCode.NOT_FOUND, "no service has that name")
+    def close(self) -> None:
+        self._threads.close()
+
+    def _check(self, request: bytes) -> Any:
+        if _messages.HealthCheckRequest.FromString(request).service not in self._names:
+            raise NotFound("no service has that name")
         return _Response(status=self._status())
 
-    def List(self, request: Any, context: grpc.ServicerContext) -> Any:
+    def _list(self, request: bytes) -> Any:
         response = _Response(status=self._status())
         return _messages.HealthListResponse(statuses=dict.fromkeys(self._names, response))
 
-    def Watch(self, request: Any, context: grpc.ServicerContext, send: Send) -> None:
-        known = request.service in self._names
+    def _watch(self, requests: Iterator[Any], context: grpc.ServicerContext, send: Send) -> None:
+        try:
+            known = self._threads.first_message(requests, context).service in self._names
+        except AuthzError as error:
+            abort(context, error)
         watcher = _Watcher(self._status if known else lambda: _Response.SERVICE_UNKNOWN, send)
         self._watchers.add(watcher)
         forget = partial(self._watchers.discard, watcher)
@@ -74,12 +103,19 @@ class Health:
             forget()
         watcher.update()
 
-    Watch.experimental_non_blocking = True  # type: ignore[attr-defined]  # or each holds a thread
-
     def _status(self) -> int:
         status: int = _Response.SERVING if self._ready else _Response.NOT_SERVING
         return status
 
-    def _tell(self, news: Callable[[_Watcher], None]) -> None:
+    def _tell(self, action: Callable[[_Watcher], None]) -> None:
         for watcher in self._watchers.copy():
-            self._pool.submit(news, watcher)  # A send waits for as long as its client does.
+            self._threads.submit(action, watcher)  # A send blocks for as long as its client does.
+
+
+async def _answer(respond: Callable[[bytes], Any], call: Call) -> Reply:
+    try:
+        return Reply(respond(await call.receive()).SerializeToString())
+    except DecodeError:
+        return Reply(None, (), grpc.StatusCode.INVALID_ARGUMENT, "the request is not valid")
+    except AuthzError as error:
+        return failure(error)

@@ -1,28 +1,40 @@
 """The gRPC server, from binding its port to a graceful stop."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import ExitStack
 from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from authz import FailedPrecondition
+from authz.transport.protobuf import SERVICES
 
-from ..dispatch.admission import Pool
 from ..dispatch.dispatcher import Dispatcher
-from .health import Health
-from .services import add_services
+from . import completion_queue, health, services, threaded
+from .calls import Handler
+from .read_slots import ReadSlots
 from .streams import Streams
 
-_HEALTH_THREADS = 16
-# gRPC's own queue, before ours. What overflows it is CANCELLED, so it is long enough for a burst.
+log = logging.getLogger("authz")
+
+# gRPC's own queue of calls that we have not accepted yet. It answers CANCELLED when it is full, so
+# it has room for a burst.
 _MOST_UNREAD_CALLS = 20_000
 _LARGEST_MESSAGE_BYTES = 16 * 1024 * 1024
 # Balancing is by connection, so connections must end for load to reach a new worker or replica.
 _CONNECTION_AGE_SECONDS = 30
+_OPTIONS = (
+    ("grpc.max_receive_message_length", _LARGEST_MESSAGE_BYTES),
+    ("grpc.server.max_pending_requests", _MOST_UNREAD_CALLS),
+    ("grpc.server.max_pending_requests_hard_limit", _MOST_UNREAD_CALLS),
+    ("grpc.max_connection_age_ms", _CONNECTION_AGE_SECONDS * 1000),
+    # Probing would widen every call's window to megabytes, which gRPC buffers before we ask.
+    ("grpc.http2.bdp_probe", 0),
+)
 
 
 class GrpcServer:
@@ -34,26 +46,21 @@ class GrpcServer:
         credentials: grpc.ServerCredentials | None = None,
         shared: bool = False,
     ) -> None:
-        for_health = Pool("authz-health", threads=_HEALTH_THREADS, backlog=0)
-        self._server = grpc.server(
-            for_health,  # All else names its pool.
-            options=[
-                ("grpc.so_reuseport", shared),
-                ("grpc.max_receive_message_length", _LARGEST_MESSAGE_BYTES),
-                ("grpc.server.max_pending_requests", _MOST_UNREAD_CALLS),
-                ("grpc.server.max_pending_requests_hard_limit", _MOST_UNREAD_CALLS),
-                ("grpc.max_connection_age_ms", _CONNECTION_AGE_SECONDS * 1000),
-            ],
-        )
-        self._streams, calls = Streams(dispatcher), Pool.for_calls("authz-rpc")
-        names = add_services(self._server, dispatcher, calls)
+        self._resources = ExitStack()
+        # Every handler names its own threads, so the server needs none.
+        self._server = grpc.server(None, options=[*_OPTIONS, ("grpc.so_reuseport", shared)])  # type: ignore[arg-type]
+        self._reflections = Streams(dispatcher, "authz-reflection")
+        self._access_logs = Streams(dispatcher, "authz-access-log")
+        names, handlers = [each.full_name for each in SERVICES], services.handlers(dispatcher)
         if find_spec("envoy") and find_spec("xds"):
-            from .envoy import add_envoy_services
+            from . import envoy
 
-            names += add_envoy_services(self._server, dispatcher, calls, self._streams)
-        self._health = Health(["", *names], for_health)
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)  # type: ignore[arg-type]
-        self._add_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME])
+            names += envoy.SERVICES
+            handlers |= envoy.add_services(self._server, dispatcher, self._access_logs)
+        self._health = health.Health(self._server, ["", *names])
+        self._add_reflection([*names, health.SERVICE, reflection.SERVICE_NAME])
+        for each in (self._reflections, self._access_logs, self._health):
+            self._resources.callback(each.close)
         try:
             if credentials:
                 self._server.add_secure_port(address, credentials)
@@ -62,7 +69,8 @@ class GrpcServer:
         except RuntimeError:
             raise FailedPrecondition(f"cannot listen on {address}") from None
         self.report(bool(dispatcher.readiness()))
-        self._server.start()
+        # Health needs no key, so it gets slots or threads that no keyed call depends on.
+        self._start(handlers, self._health.handlers())
 
     def report(self, ready: bool) -> None:
         self._health.report(ready)
@@ -70,15 +78,38 @@ class GrpcServer:
     def stop(self, grace_seconds: float) -> None:
         self._health.stop()
         stopped = self._server.stop(grace_seconds)
-        self._streams.cancel()
+        self._reflections.cancel()
+        self._access_logs.cancel()
         stopped.wait()
+        self._resources.close()
+
+    def _start(self, *groups: dict[str, Handler]) -> None:
+        try:
+            completion_queue.self_test()
+        except Exception as error:
+            log.warning(
+                "grpcio %s failed the test of its completion queue (%r), so each call will hold a "
+                "thread, which is slower",
+                grpc.__version__,
+                error,
+            )
+            for group in groups:
+                threads = threaded.add_unary_handlers(self._server, group, "authz-rpc")
+                self._resources.callback(threads.close)
+            self._server.start()
+            return
+        served: dict[str, tuple[Handler, ReadSlots]] = {}
+        for group in groups:
+            self._resources.callback((slots := ReadSlots()).close)
+            served |= {path: (handler, slots) for path, handler in group.items()}
+        completion_queue.serve(self._server, served)
 
     def _add_reflection(self, names: list[str]) -> None:
         servicer = reflection.ReflectionServicer(names)
 
-        @self._streams.apart
+        @self._reflections.apart
         def reflect(requests: Any, context: grpc.ServicerContext) -> Iterator[Any]:
-            with self._streams.admitted("reflection", context):
+            with self._reflections.admitted("reflection", context):
                 yield from servicer.ServerReflectionInfo(requests, context)
 
         reflection_pb2_grpc.add_ServerReflectionServicer_to_server(  # type: ignore[no-untyped-call]

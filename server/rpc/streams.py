@@ -9,10 +9,10 @@ import grpc
 from authz import AuthzError
 from authz.transport.headers import header_map
 
-from ..dispatch.admission import Pool, about_to_wait, refuse_if_shed
 from ..dispatch.callers import Caller
 from ..dispatch.dispatcher import Dispatcher
 from .statuses import abort
+from .threaded import Threads, refuse_if_shed
 
 Handler = TypeVar("Handler")
 
@@ -20,9 +20,9 @@ _MOST_STREAMS = 512
 
 
 class Streams:
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, dispatcher: Dispatcher, name: str) -> None:
         self._dispatcher = dispatcher
-        self._pool = Pool("authz-stream", threads=_MOST_STREAMS, backlog=0)
+        self._pool = Threads(name, threads=_MOST_STREAMS, backlog=0)
         self._open: set[grpc.ServicerContext] = set()
 
     def apart(self, handler: Handler) -> Handler:
@@ -34,7 +34,6 @@ class Streams:
         self._open.add(context)
         try:
             refuse_if_shed()
-            about_to_wait()
             yield self._dispatcher.callers.admit(
                 operation, header_map(context.invocation_metadata())
             )
@@ -43,7 +42,10 @@ class Streams:
         finally:
             self._open.discard(context)
 
+    def close(self) -> None:
+        self._pool.close()
+
     def cancel(self) -> None:
-        """They never end by themselves, and would hold a stop up for the whole of its grace."""
+        """Streams never end by themselves, and would delay a stop for all its grace period."""
         for context in list(self._open):
             context.cancel()

@@ -39,7 +39,7 @@ def test_checks_fail_closed_and_then_resume_on_new_connections(authority, db):
 
 
 def test_a_change_that_its_caller_gave_up_on_does_not_land_later(authority, db, monkeypatch):
-    monkeypatch.setattr("authz.store.writer.TIMEOUT_SECONDS", -1)
+    monkeypatch.setattr("authz.store.writer._GIVE_UP_SECONDS", -1)
     with pytest.raises(Unavailable):
         authority.register(broker_id="late", manifest={})
     with Authority(db) as other:

@@ -137,7 +137,8 @@ def test_every_grouping_sums_the_events_however_it_is_paged(authority, clock):
         checks = [
             draw.choice(spenders)
             | {"capability": draw.choice(["theme", "storage"]), "units": draw.randrange(9)}
-            | {"broker_id": draw.choice([*brokers, None]), "provider": draw.choice(["p", None])}
+            | draw.choice([*({"broker_id": each} for each in brokers), {}])
+            | {"provider": draw.choice(["p", None])}
             for _ in range(25)
         ]
         for decision in authority.batch_check(checks=checks)[::5]:

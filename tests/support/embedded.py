@@ -28,7 +28,6 @@ class Embedded(ExitStack):
             Log(),
             metrics,
             log_allows=False,
-            store_is_remote="://" in db,
         )
         self.callback(GrpcServer(self.dispatcher, self.address).stop, 0)
         if http:

@@ -29,7 +29,7 @@ class Ledger:
         self.counters = counters
         self.events: dict[str, Event] = {}
         self.events_by_key: dict[tuple[str, str], Event] = {}
-        self._circuits = circuits
+        self.circuits = circuits
         for event in events:
             self._index(event)
 
@@ -51,15 +51,15 @@ class Ledger:
         self._index(event)
 
     def circuit(self, capability: str, provider: str) -> Circuit:
-        return self._circuits.get((capability, provider), _CLOSED)
+        return self.circuits.get((capability, provider), _CLOSED)
 
     def open_circuits(self) -> set[CircuitKey]:
-        return {key for key, circuit in self._circuits.items() if circuit.is_open}
+        return {key for key, circuit in self.circuits.items() if circuit.is_open}
 
     def move_circuit(self, capability: str, provider: str, circuit: Circuit) -> None:
         if circuit != self.circuit(capability, provider):
             key = capability, provider
-            self._circuits[key] = self.changed_circuits[key] = circuit
+            self.circuits[key] = self.changed_circuits[key] = circuit
 
     def _index(self, event: Event) -> None:
         self.events[event.reservation_id] = event

@@ -5,32 +5,27 @@ PgBouncer's transaction mode can stand in between.
 """
 
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
-from zlib import crc32
 
 import psycopg
 from psycopg import errors
-from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg_pool import ConnectionPool
 
 from authz.errors import InvalidArgument, Unavailable
-from authz.store.batch_queue import TIMEOUT_SECONDS, BatchQueue
+from authz.scheduling.batch_queue import TIMEOUT_SECONDS, TOO_SLOW
 from authz.store.engine import STAMP, Row
+from authz.store.postgres.session import Connection, Session
 from authz.store.postgres.watchdog import Watchdog
 from authz.store.schema import MIGRATIONS, refuse_newer
-
-Connection = psycopg.Connection[Row]
 
 _READERS = 8
 _REPORT_SECONDS = 60
 _LANES = 16
-# Names are hashed onto this many locks, because PostgreSQL's lock table is small.
-_LOCK_STRIPES = 256
-_MOST_DEFERRED = 64
 _OPTIONS: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
 # With these, a database that has vanished is noticed within seconds. The URL can override them.
 _URL_DEFAULTS: dict[str, Any] = {
@@ -48,43 +43,6 @@ _BEGIN = (
     "select set_config('synchronous_commit', 'on', true) "
     "where current_setting('synchronous_commit') = 'off'",
 )
-
-
-class _Session:
-    """Saves round trips by sending statements that return nothing along with the next query."""
-
-    def __init__(self, connection: Connection, lane: int = 0) -> None:
-        self.lane, self._connection = lane, connection
-        self._literal = Transformer(connection).as_literal
-        self._deferred: list[bytes] = []
-
-    def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
-        statements, self._deferred = [*self._deferred, self._bound(sql, parameters)], []
-        cursor = self._connection.execute(b";".join(statements))
-        while cursor.nextset():
-            pass
-        return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
-
-    def write(self, sql: str, parameters: Sequence[object] = ()) -> None:
-        if len(self._deferred) < _MOST_DEFERRED:
-            self._deferred.append(self._bound(sql, parameters))
-        else:
-            self.run(sql, parameters)
-
-    def lock(self, kind: str, names: Iterable[str] = ("",)) -> None:
-        # A row lock cannot guard a row that does not exist yet. Sorting the locks avoids deadlock.
-        stripes = sorted({crc32(name.encode()) % _LOCK_STRIPES for name in names})
-        self.write(
-            "select pg_advisory_xact_lock(?, stripe) from unnest(?::int[]) as stripe",
-            [crc32(f"authz {kind}".encode()) >> 1, stripes],
-        )
-
-    def announce(self, stamp: int) -> None:
-        """Does nothing, because replicas read the stamp from the database."""
-
-    def _bound(self, sql: str, parameters: Sequence[object]) -> bytes:
-        # Statements that are sent together cannot have parameters, so the driver quotes the values.
-        return sql.encode().replace(b"?", b"%b") % tuple(map(self._literal, parameters))
 
 
 class _DedicatedConnection:
@@ -118,6 +76,7 @@ class PostgresEngine:
             raise InvalidArgument.at("db", "is not a valid PostgreSQL URL") from None
         conninfo = make_conninfo("", **{**_URL_DEFAULTS, **given, "client_encoding": "utf8"})
         connect = partial(psycopg.connect, conninfo, **_OPTIONS)
+        self._quick_reading = threading.Lock()
         self._lane = random.randrange(_LANES)
         self._watchdog = watchdog = Watchdog()
         self._writer, self._quick_reader = (
@@ -144,30 +103,42 @@ class PostgresEngine:
                 open=True,
             )
             resources.callback(self._readers.close)
-            self._quick_reads = BatchQueue("authz-quick-reads")
-            resources.callback(self._quick_reads.close)
             self._resources = resources.pop_all()
 
     def stamp(self) -> int:
         stamp: int = self.quick_read(STAMP)[0][0]
         return stamp
 
+    def local_stamp(self) -> None:
+        """Only a query can tell. NOTIFY has no replay, so it could lose a revocation."""
+
     def quick_read(self, sql: str) -> list[Row]:
-        return self._quick_reads.submit(self._read_for_all, sql)
+        def ask() -> list[Row]:
+            with _as_unavailable(), self._quick_reader.connected() as connection:
+                return connection.execute(sql.encode()).fetchall()
+
+        if not self._quick_reading.acquire(timeout=TIMEOUT_SECONDS):
+            raise Unavailable(TOO_SLOW)
+        try:
+            return ask()
+        except Unavailable:  # The connection may have died while it was idle.
+            return ask()
+        finally:
+            self._quick_reading.release()
 
     @contextmanager
-    def reading(self) -> Iterator[_Session]:
+    def reading(self) -> Iterator[Session]:
         with (
             _as_unavailable(),
             self._readers.connection() as connection,
             self._watchdog.watching(connection, _REPORT_SECONDS),
         ):
-            yield _Session(connection)
+            yield Session(connection)
 
     @contextmanager
-    def writing(self) -> Iterator[_Session]:
+    def writing(self) -> Iterator[Session]:
         with _as_unavailable(), self._writer.connected() as connection:
-            session = _Session(connection, self._lane)
+            session = Session(connection, self._lane)
             for statement in _BEGIN:
                 session.write(statement)
             try:
@@ -187,22 +158,6 @@ class PostgresEngine:
         with self._watchdog.watching(connection, TIMEOUT_SECONDS):
             ConnectionPool.check_connection(connection)
 
-    def _read_for_all(self, queries: Sequence[str]) -> list[list[Row]]:
-        """Runs each distinct query once, for all the callers that were waiting for it.
-
-        This is how Checks learn of policy changes. NOTIFY has no replay, so it could lose one.
-        """
-
-        def ask() -> list[list[Row]]:
-            with _as_unavailable(), self._quick_reader.connected() as connection:
-                found = {sql: connection.execute(sql.encode()).fetchall() for sql in set(queries)}
-                return [found[sql] for sql in queries]
-
-        try:
-            return ask()
-        except Unavailable:  # The connection may have died while it was idle.
-            return ask()
-
 
 @contextmanager
 def _as_unavailable() -> Iterator[None]:
@@ -218,7 +173,7 @@ def _as_unavailable() -> Iterator[None]:
         raise Unavailable("the store is failing") from error
 
 
-def _migrate(session: _Session) -> None:
+def _migrate(session: Session) -> None:
     session.write("set local lock_timeout = 0")  # another replica may be migrating
     session.lock("migrations")
     # Checking first lets a role that may not create tables use a database that is migrated.

@@ -1,7 +1,7 @@
 """The embedded store: one file in WAL mode, which several processes may share."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -55,6 +55,9 @@ class _WritingSession(_Session):
     def lock(self, kind: str, names: Iterable[str] = ("",)) -> None:
         """Does nothing, because a write transaction already locks the whole file."""
 
+    def try_lock(self, kind: str, names: Iterable[str] = ("",)) -> Callable[[], set[str]]:
+        return set
+
     def announce(self, stamp: int) -> None:
         self._lock_file.announce(stamp)
 
@@ -78,6 +81,8 @@ class SqliteEngine:
 
     def stamp(self) -> int:
         return self._lock_file.stamp()
+
+    local_stamp = stamp
 
     def quick_read(self, sql: str) -> list[Row]:
         with self.reading() as session:

@@ -4,29 +4,23 @@ from functools import partial
 from types import SimpleNamespace
 
 import grpc
-from envoy.service.accesslog.v3 import als_pb2, als_pb2_grpc
-from envoy.service.auth.v3 import external_auth_pb2
+from envoy.service.accesslog.v3 import als_pb2_grpc
 
-from ...dispatch.admission import Pool
 from ...dispatch.dispatcher import Dispatcher
+from ..calls import Handler
 from ..streams import Streams
-from ..unary import unary_handler
 from .access_log import access_log_handler
 from .authorization import authorize
 
+_AUTHORIZATION = "envoy.service.auth.v3.Authorization"
+SERVICES = (_AUTHORIZATION, "envoy.service.accesslog.v3.AccessLogService")
 
-def add_envoy_services(
-    server: grpc.Server, dispatcher: Dispatcher, pool: Pool, streams: Streams
-) -> list[str]:
-    server.add_registered_method_handlers(
-        external_auth_pb2.DESCRIPTOR.services_by_name["Authorization"].full_name,
-        {"Check": unary_handler(partial(authorize, dispatcher), pool)},
-    )
+
+def add_services(
+    server: grpc.Server, dispatcher: Dispatcher, streams: Streams
+) -> dict[str, Handler]:
+    """Adds the access log's stream to the server, and returns the unary handlers."""
     als_pb2_grpc.add_AccessLogServiceServicer_to_server(
         SimpleNamespace(StreamAccessLogs=access_log_handler(dispatcher, streams)), server
     )
-    return [
-        service.full_name
-        for module in (external_auth_pb2, als_pb2)
-        for service in module.DESCRIPTOR.services_by_name.values()
-    ]
+    return {f"/{_AUTHORIZATION}/Check": partial(authorize, dispatcher)}

@@ -4,8 +4,7 @@ The log is lossy and unacknowledged. A call whose entry is lost stays charged at
 """
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 import grpc
@@ -14,43 +13,47 @@ from envoy.service.accesslog.v3.als_pb2 import StreamAccessLogsResponse
 
 from authz import UsageStatus
 from authz.rules.budgets.events import UsageRequest
+from authz.scheduling.tasks import start
 from authz.transport.headers import header_map, number_in
 from authz.transport.http_guard import usage_status
 from authz.values.validation import read
 
-from ...dispatch.callers import Caller
 from ...dispatch.dispatcher import Dispatcher
 from ..streams import Streams
 
 _FILTER = "envoy.filters.http.ext_authz"
 _FINAL = (AccessLogType.NotSet, AccessLogType.DownstreamEnd)
-_SETTLING_THREADS = 32  # so that the entries of one message share a commit
 
 
 def access_log_handler(
     dispatcher: Dispatcher, streams: Streams
 ) -> Callable[[Iterator[Any], grpc.ServicerContext], Any]:
-    settlers = ThreadPoolExecutor(_SETTLING_THREADS, "authz-settle")
-
-    def settle(caller: Caller, report: dict[str, object]) -> None:
-        try:
-            dispatcher.perform(read(UsageRequest, report), caller, {})
-        except Exception as error:  # One bad entry must not end the stream.
-            dispatcher.note_failure(error, "usage", None)
-
     @streams.apart
     def receive(messages: Iterator[Any], context: grpc.ServicerContext) -> Any:
         with streams.admitted("usage", context):
             for message in messages:
                 # The key is checked for each message, because it may have been revoked.
-                caller = dispatcher.callers.admit(
-                    "usage", header_map(context.invocation_metadata())
+                dispatcher.callers.admit("usage", header_map(context.invocation_metadata()))
+                _settle_all(
+                    dispatcher, list(filter(None, map(_report, message.http_logs.log_entry)))
                 )
-                reports = filter(None, map(_report, message.http_logs.log_entry))
-                list(settlers.map(partial(settle, caller), reports))
         return StreamAccessLogsResponse()
 
     return receive
+
+
+def _settle_all(dispatcher: Dispatcher, reports: list[dict[str, object]]) -> None:
+    """Starts the reports together, so that they share a commit, and waits for them all."""
+    outcomes: SimpleQueue[object] = SimpleQueue()
+
+    async def settle(report: dict[str, object]) -> None:
+        await dispatcher.usage(read(UsageRequest, report))
+
+    for report in reports:
+        start(settle(report), outcomes.put)
+    for _ in reports:
+        if isinstance(error := outcomes.get(), Exception):  # One bad entry must not end the stream.
+            dispatcher.note_failure(error, "usage", None)
 
 
 def _report(entry: Any) -> dict[str, object] | None:

@@ -5,22 +5,22 @@ every failure of ours, is sent as a successful RPC that carries an explicit stat
 """
 
 from collections.abc import Mapping
+from time import monotonic
 from typing import Annotated, Any
 
-import grpc
 from envoy.config.core.v3.base_pb2 import HeaderValueOption
 from envoy.service.auth.v3.external_auth_pb2 import CheckRequest, CheckResponse
 from google.rpc import code_pb2
 
 from authz import AuthzError, Decision
+from authz.errors import Overloaded
 from authz.transport.headers import AUTHORIZATION, REQUEST_ID, Headers, given_request_id, header_map
 from authz.transport.http_guard import body_size, rejection
 from authz.values.fields import Name, one_of
 
-from ...dispatch.admission import refuse_if_shed
 from ...dispatch.dispatcher import Dispatcher
 from ...dispatch.proxied import ProxiedRequest, Route, judge, upstream_headers
-from ..unary import Messages, request_in
+from ..calls import Call, Reply
 
 
 class EnvoyRoute(Route):
@@ -28,24 +28,27 @@ class EnvoyRoute(Route):
     settle: Annotated[str, one_of("access_log", "application")] = "access_log"
 
 
-def authorize(dispatcher: Dispatcher, messages: Messages, context: grpc.ServicerContext) -> Any:
+async def authorize(dispatcher: Dispatcher, call: Call) -> Reply:
     request_id = next(dispatcher.request_ids)
     try:
-        refuse_if_shed()
-        caller = dispatcher.callers.admit("check", header_map(context.invocation_metadata()))
-        attributes = CheckRequest.FromString(request_in(messages)).attributes
-        asked = _proxied(attributes.request.http, request_id)
+        caller = dispatcher.callers.admit("check", call.headers)
+        if call.deadline < monotonic():
+            raise Overloaded
+        asked, options = _parse(await call.receive(), request_id)
         request_id = asked.request_id
-        decision, route = judge(
-            dispatcher, caller, EnvoyRoute, attributes.context_extensions, asked
-        )
+        decision, route = await judge(dispatcher, caller, EnvoyRoute, options, asked, call.deadline)
         if decision and route:
             response = _allow(decision, route, asked.headers)
         else:
             response = _deny(decision, request_id)
     except Exception as error:
         response = _deny(dispatcher.note_failure(error, "check", request_id), request_id)
-    return response.SerializeToString()
+    return Reply(response.SerializeToString())
+
+
+def _parse(payload: bytes, new_request_id: str) -> tuple[ProxiedRequest, dict[str, str]]:
+    attributes = CheckRequest.FromString(payload).attributes
+    return _proxied(attributes.request.http, new_request_id), dict(attributes.context_extensions)
 
 
 def _proxied(http: Any, new_request_id: str) -> ProxiedRequest:

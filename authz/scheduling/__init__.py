@@ -1,0 +1,1 @@
+"""Waiting without holding a thread, and taking turns among tenants."""

@@ -1,0 +1,88 @@
+"""A queue that is bounded by memory, and whose owners take turns."""
+
+from collections import OrderedDict, deque
+from collections.abc import Callable, Container
+from math import inf
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+# Roughly what a waiting call occupies, apart from its text.
+BYTES_A_CALL = 3 * 1024
+
+
+class Ticket(NamedTuple):
+    """What a queue needs to know about a piece of work."""
+
+    owner: str = ""  # whose turn it takes, which is usually a tenant's
+    size: int = 1  # how many calls it counts as
+    memory: int = BYTES_A_CALL
+    deadline: float = inf  # when its caller gives up, on the monotonic clock
+
+
+class Ticketed(Protocol):
+    ticket: Ticket
+
+
+Job = TypeVar("Job", bound=Ticketed)
+
+
+class FairQueue(Generic[Job]):
+    """Each owner's jobs stay in order. The caller does the locking."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes, self._bytes = most_bytes, 0
+        self._jobs: OrderedDict[str, deque[Job]] = OrderedDict()  # in the order of their turns
+        self._bytes_of: dict[str, int] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._jobs)
+
+    def push(self, job: Job) -> list[Job]:
+        """Adds a job, and returns the jobs that no longer fit, which may include this one.
+
+        Those are the newest jobs of whoever has queued the most, so a busy owner cannot keep a
+        quiet one out.
+        """
+        owner = job.ticket.owner
+        self._queue_for(job).append(job)
+        dropped = []
+        while self._bytes > self._most_bytes:
+            if self._bytes_of.get(owner, 0) * len(self._jobs) < self._most_bytes:
+                owner = max(self._bytes_of, key=self._bytes_of.__getitem__)
+            dropped.append(self._removed(self._jobs[owner].pop()))
+        return dropped
+
+    def put_back(self, job: Job) -> None:
+        self._queue_for(job).appendleft(job)
+
+    def pop(self, fits: Callable[[Job], bool], skipping: Container[str]) -> Job | None:
+        """Takes the job whose turn it is. Returns None if there is none, or if it does not fit."""
+        for owner, jobs in self._jobs.items():
+            if owner not in skipping:
+                if not fits(jobs[0]):
+                    return None
+                self._jobs.move_to_end(owner)
+                return self._removed(jobs.popleft())
+        return None
+
+    def pop_oldest_while(self, condition: Callable[[Job], bool]) -> list[Job]:
+        taken = []
+        for jobs in list(self._jobs.values()):
+            while jobs and condition(jobs[0]):
+                taken.append(self._removed(jobs.popleft()))
+        return taken
+
+    def _queue_for(self, job: Job) -> deque[Job]:
+        owner, _, memory, _ = job.ticket
+        if owner not in self._jobs:
+            self._jobs[owner], self._bytes_of[owner] = deque(), 0
+        self._bytes += memory
+        self._bytes_of[owner] += memory
+        return self._jobs[owner]
+
+    def _removed(self, job: Job) -> Job:
+        owner, _, memory, _ = job.ticket
+        self._bytes -= memory
+        self._bytes_of[owner] -= memory
+        if not self._jobs[owner]:
+            del self._jobs[owner], self._bytes_of[owner]
+        return job

@@ -1,0 +1,74 @@
+"""Parses Checks from protobuf and serialises decisions, faster than the general conversions do."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from authz.errors import InvalidArgument
+from authz.rules.policy.verdict_cache import cache_key
+from authz.rules.requests import MAX_BATCH
+from authz.transport.protobuf import RPCS, fields_of
+from authz.v1 import check_pb2
+from authz.values.decision import CheckRequest, Decision, Reason
+from authz.values.validation import read, read_each, reader_of, within
+
+_MOST_CACHED = 16_384
+_LONGEST_CACHED_BYTES = 256
+_CHECK = RPCS["check"]
+_read_check = reader_of(CheckRequest)
+_parsed: dict[bytes, CheckRequest] = {}
+
+
+def _envelope() -> Any:
+    """A message that has the same encoding as a batch, but leaves each item as bytes."""
+    file = descriptor_pb2.FileDescriptorProto(name="envelope.proto", syntax="proto3")
+    items = file.message_type.add(name="Envelope").field.add(name="items", number=1)
+    items.type, items.label = items.TYPE_BYTES, items.LABEL_REPEATED
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Envelope"))
+
+
+_Envelope = _envelope()
+
+
+def parse_check(payload: bytes) -> CheckRequest:
+    """Raises DecodeError or InvalidArgument. A Check that is likely to repeat exactly is cached."""
+    short = len(payload) <= _LONGEST_CACHED_BYTES
+    if short and (check := _parsed.get(payload)):
+        return check
+    check = read(CheckRequest, fields_of(check_pb2.CheckRequest.FromString(payload)))
+    if short and check.request_id is None and cache_key(check):
+        if len(_parsed) >= _MOST_CACHED:
+            _parsed.clear()
+        _parsed[payload] = check
+    return check
+
+
+def parse_batch(payload: bytes) -> list[CheckRequest]:
+    items = _Envelope.FromString(payload).items
+    if len(items) > MAX_BATCH:
+        raise InvalidArgument.at("checks", f"has {len(items):,} items; the limit is {MAX_BATCH:,}")
+    with within("checks"):
+        return read_each(enumerate(items), lambda _, item: parse_check(item))
+
+
+def serialise_decision(decision: Decision) -> bytes:
+    if decision.tenant or decision.obligations:
+        return _CHECK.response(decision).SerializeToString()
+    # Concatenating two encoded messages merges their fields.
+    verdict = _verdict(decision.allowed, decision.reason, decision.message)
+    return verdict + check_pb2.CheckResponse(request_id=decision.request_id).SerializeToString()
+
+
+def serialise_batch(decisions: Iterable[Decision]) -> bytes:
+    payload: bytes = _Envelope(items=list(map(serialise_decision, decisions))).SerializeToString()
+    return payload
+
+
+@lru_cache(maxsize=_MOST_CACHED)
+def _verdict(allowed: bool, reason: Reason, message: str) -> bytes:
+    response = check_pb2.CheckResponse(allowed=allowed, reason=reason, message=message)  # type: ignore[arg-type]
+    return response.SerializeToString()
