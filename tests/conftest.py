@@ -82,3 +82,18 @@ def keys(tmp_path):
 def upstream():
     with Upstream() as upstream:
         yield upstream
+
+
+@pytest.fixture(params=["queue", "threads"])
+def way(request, monkeypatch):
+    """Each way of serving gRPC. An Embedded server follows it; pass it to a Server as `way`."""
+    if request.param == "threads":
+        monkeypatch.delattr("authz_server.rpc.completion_queue.serve")  # The self-test needs it.
+    return request.param
+
+
+@pytest.fixture
+def tenants(write_tokens):
+    """A tokens file for the tenants `busy` and `quiet`. See `tests.support.calls.search`."""
+    terms = {"scopes": ["search:web"], "limits": {"search:web": {"requests_day": 100_000}}}
+    return write_tokens(**{f"brgw_{name}": {"slug": name, **terms} for name in ("busy", "quiet")})

@@ -13,7 +13,7 @@ AUTHZ = str(Path(sys.executable).with_name("authz"))
 class Server:
     """A real `authz serve`. Keyword arguments are its flags; it can be stopped and started."""
 
-    def __init__(self, folder, *, clock=None, command=AUTHZ, **flags):
+    def __init__(self, folder, *, clock=None, command=AUTHZ, way="queue", **flags):
         self.flags = {"db": folder / "authz.db", "listen": f"127.0.0.1:{free_port()}", **flags}
         if self.flags.get("http") is True:
             self.flags["http"] = f"127.0.0.1:{free_port()}"
@@ -24,6 +24,9 @@ class Server:
         if clock:
             self._environment["TEST_CLOCK_FILE"] = str(clock.file)
             self._environment["PYTHONPATH"] = str(Path(__file__).with_name("clock"))
+        if way == "threads":
+            assert not clock, "Python loads only one sitecustomize"
+            self._environment["PYTHONPATH"] = str(Path(__file__).with_name("later_grpcio"))
 
     @property
     def log(self):

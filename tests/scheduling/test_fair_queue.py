@@ -1,0 +1,80 @@
+from typing import NamedTuple
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from authz.scheduling.fair_queue import FairQueue, Ticket
+
+
+class Job(NamedTuple):
+    name: str
+    ticket: Ticket
+
+
+def push(queue, names, memory=1):
+    """A job's owner is the first letter of its name. Returns the names of those dropped."""
+    jobs = [Job(name, Ticket(name[0], memory=memory)) for name in names.split()]
+    return " ".join(dropped.name for job in jobs for dropped in queue.push(job))
+
+
+def drain(queue, fits=lambda job: True, skipping=()):
+    return " ".join(job.name for job in iter(lambda: queue.pop(fits, skipping), None))
+
+
+def test_owners_take_turns_and_keep_their_order():
+    queue = FairQueue(100)
+    push(queue, "a1 a2 a3 b1 b2 c1")
+    assert drain(queue) == "a1 b1 c1 a2 b2 a3"
+    assert not queue
+
+
+def test_a_full_queue_drops_the_newest_jobs_of_the_busiest_owner():
+    queue = FairQueue(6)
+    assert push(queue, "a1 a2 a3 a4 a5 a6 a7") == "a7"
+    assert push(queue, "b1", memory=2) == "a6 a5"
+    assert push(queue, "a8 c1") == "a8 a4"
+    assert drain(queue) == "a1 b1 c1 a2 a3"
+
+
+def test_a_skipped_owner_holds_up_nobody():
+    queue = FairQueue(100)
+    push(queue, "a1 b1 a2 b2")
+    assert drain(queue, skipping={"a"}) == "b1 b2"
+    assert drain(queue) == "a1 a2"
+
+
+def test_a_job_that_does_not_fit_keeps_its_turn():
+    queue = FairQueue(100)
+    push(queue, "a1 a2 b1")
+    assert drain(queue, lambda job: job.name != "b1") == "a1"
+    assert drain(queue) == "b1 a2"
+
+
+def test_a_job_that_is_put_back_goes_first_and_takes_up_room_again():
+    queue = FairQueue(2)
+    push(queue, "a1 a2")
+    queue.put_back(queue.pop(lambda job: True, ()))
+    assert push(queue, "a3") == "a3"
+    assert drain(queue) == "a1 a2"
+
+
+def test_the_oldest_jobs_of_every_owner_can_be_taken():
+    queue = FairQueue(100)
+    push(queue, "a1 a2 a3 b1 c3")
+    taken = queue.pop_oldest_while(lambda job: job.name[1] < "3")
+    assert [job.name for job in taken] == ["a1", "a2", "b1"]
+    assert drain(queue) == "a3 c3"
+
+
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(st.lists(st.none() | st.tuples(st.sampled_from("abcd"), st.integers(1, 10)), min_size=10))
+def test_the_queue_stays_in_bounds_and_gives_up_each_job_once(steps):
+    queue, inside = FairQueue(20), set()
+    for number, step in enumerate(steps):
+        if step:
+            inside.add(job := Job(str(number), Ticket(step[0], memory=step[1])))
+        for gone in filter(None, queue.push(job) if step else [queue.pop(lambda _: True, ())]):
+            inside.remove(gone)
+        assert sum(each.ticket.memory for each in inside) <= 20
+    assert sorted(drain(queue).split()) == sorted(each.name for each in inside)
+    assert push(queue, "z", memory=20) == ""
