@@ -12,7 +12,7 @@ from authz.rules.pipeline.claim import Claim
 from authz.rules.pipeline.reserve import reserve
 from authz.rules.pipeline.settle import settle
 from authz.rules.policy.snapshot import Snapshot
-from authz.scheduling.batch_queue import Blocked
+from authz.scheduling.batch_queue import Blocked, detached
 from authz.scheduling.fair_queue import Ticket
 from authz.store import Transaction
 from authz.values.decision import Decision
@@ -81,7 +81,7 @@ def post_all(
         try:
             outcomes.append(busy.blocking(posting, ledger) or posting.apply(ledger))
         except AuthzError as error:
-            outcomes.append(error)
+            outcomes.append(detached(error))
     transaction.put_ledger(ledger)
     for key in were_open ^ ledger.open_circuits():
         state = "closed" if key in were_open else "opened"
@@ -133,7 +133,7 @@ def load(
     busy_circuits: Callable[[], set[str]] = set
     if _may_move_circuits(claims, reports, ledger):
         busy_circuits = transaction.try_lock_circuits()
-        ledger.circuits = transaction.circuits(circuits)
+        ledger.set_circuits(transaction.circuits(circuits))
     return ledger, Busy(busy_tenants(), bool(busy_circuits()))
 
 

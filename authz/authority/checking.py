@@ -1,8 +1,11 @@
 """The hot path: Check, BatchCheck and Usage. These are tasks, and never block a thread."""
 
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import count
+from sys import getsizeof
 
 from authz.authority.charging import Charge, Post, Report, post_all
 from authz.authority.policy_sync import PolicySync
@@ -21,6 +24,7 @@ from authz.values.decision import CheckRequest, Decision
 # Deciding more than this could take several milliseconds, so it is done on a thread of its own.
 _MOST_CHECKS_INLINE = 64
 _MOST_TEXT_INLINE = 8 * 1024
+_LARGE_COMMIT_SECONDS = 0.1
 # A report's tenant is not known until its event is read. No tenant's name begins with a space.
 _REPORTS = " reports"
 
@@ -34,6 +38,8 @@ class Checker:
         self._request_ids = request_ids()
         self._post: Post = writer.batched(post_all)
         self._large = BatchQueue("authz-large-checks", too_slow=OVERLOADED)
+        self._no_large_charge = threading.Event()
+        self._no_large_charge.set()
 
     def close(self) -> None:
         self._large.close()
@@ -49,19 +55,31 @@ class Checker:
     async def check(self, checks: Sequence[CheckRequest], deadline: float) -> list[Decision]:
         """Decides the checks in order. Those that are charged share one transaction."""
         text = sum(map(_text_size, checks))
-        size, memory = len(checks), len(checks) * BYTES_A_CALL + text
-        snapshot = self._current() or await self._policy.fresh(Ticket("", 1, memory, deadline))
-        if size <= _MOST_CHECKS_INLINE and text <= _MOST_TEXT_INLINE:
-            outcomes = self._decide(checks, snapshot)
+        memory = len(checks) * BYTES_A_CALL + text
+        if not (snapshot := self._current()):
+            owner = _owner_of(checks, self._policy.latest)
+            snapshot = await self._policy.fresh(Ticket(owner, 1, memory, deadline))
+        large = len(checks) > _MOST_CHECKS_INLINE or text > _MOST_TEXT_INLINE
+        if large:
+            ticket = Ticket(_owner_of(checks, snapshot), len(checks), memory, deadline)
+            # Each job has a `work` of its own, so it is a batch of one.
+            outcomes = await self._large.submit(
+                partial(self._decide_large, snapshot), checks, ticket
+            )
         else:
-            ticket = Ticket(_owner_of(checks[0], snapshot), size, memory, deadline)
-            outcomes = await self._decide_in_turn(checks, snapshot, ticket)
+            outcomes = self._decide(checks, snapshot)
 
         claims = [each for each in outcomes if type(each) is Claim]
         if not claims:
             return outcomes  # type: ignore[return-value]  # They are all decisions.
         ticket = Ticket(claims[0].token.tenant, len(claims), memory, deadline)
-        charged = iter(await self._post(Charge(claims), ticket))
+        if large:
+            self._no_large_charge.clear()
+        try:
+            charged = iter(await self._post(Charge(claims), ticket))
+        finally:
+            if large:
+                self._no_large_charge.set()
         return [each if isinstance(each, Decision) else next(charged) for each in outcomes]
 
     async def usage(self, request: UsageRequest) -> Settlement:
@@ -84,24 +102,38 @@ class Checker:
             decide(each, each.request_id or next(ids), snapshot, now, new_id) for each in checks
         ]
 
-    def _decide_in_turn(
-        self, checks: Sequence[CheckRequest], snapshot: Snapshot, ticket: Ticket
-    ) -> Awaitable[Outcomes]:
-        # Each job has a `work` of its own, so it is a batch of one, and is answered when it ends.
-        return self._large.submit(lambda _: [self._decide(checks, snapshot)], None, ticket)
+    def _decide_large(
+        self, snapshot: Snapshot, batch: Sequence[Sequence[CheckRequest]]
+    ) -> list[Outcomes]:
+        # Small calls wait behind a large commit, which would take twice as long beside this work.
+        self._no_large_charge.wait(_LARGE_COMMIT_SECONDS)
+        self._no_large_charge.set()
+        return [self._decide(checks, snapshot) for checks in batch]
 
     def _new_reservation_id(self, now: float) -> str:
         return new_reservation_id(now, next(self._sequence), self._secret)
 
 
 def _text_size(check: CheckRequest) -> int:
-    size = len(check.content) + len(check.path)
-    return size + len(check.target.url) + len(check.target.origin or "") if check.target else size
+    """In bytes of memory. One character outside ASCII can make a whole string four times as big."""
+    if not (check.content or check.path or check.target):
+        return 0
+    size = 0
+    for text in (
+        check.content,
+        check.path,
+        *((check.target.url, check.target.origin) if check.target else ()),
+    ):
+        if text:
+            size += len(text) if text.isascii() else getsizeof(text)
+    return size
 
 
-def _owner_of(check: CheckRequest, snapshot: Snapshot) -> str:
+def _owner_of(checks: Sequence[CheckRequest], snapshot: Snapshot) -> str:
     """Goes by the token, because a tenant could send any gateway to get more turns."""
-    if check.token is None:
+    if not checks:
+        return ""
+    if (check := checks[0]).token is None:
         return f" broker {check.broker_id}" if check.broker_id in snapshot.brokers else ""
     tenant = snapshot.tenants_by_token.get(token_id_of(digest_of(check.token)))
     return tenant.name if tenant else ""

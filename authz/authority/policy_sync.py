@@ -47,6 +47,11 @@ class PolicySync:
     def close(self) -> None:
         self._refreshes.close()
 
+    @property
+    def latest(self) -> Snapshot:
+        """The snapshot as it is, which may be stale. Never decide by it."""
+        return self._snapshot
+
     def current(self) -> Snapshot | None:
         """Returns the snapshot if it is known to be current. Otherwise await `fresh`."""
         snapshot = self._snapshot

@@ -23,7 +23,7 @@ log = logging.getLogger("authz")
 
 TIMEOUT_SECONDS = 3
 TOO_SLOW = "the store is not answering"
-_MOST_BYTES = 64 * 1024 * 1024
+_MOST_BYTES = 40 * 1024 * 1024
 # A quiet tenant waits for at most one batch, so this bounds its delay. A larger job goes alone.
 _LARGEST_BATCH = 256
 _IDLE_SECONDS = 0.2
@@ -38,6 +38,7 @@ class Blocked(Exception):
     """
 
     def __init__(self, owner: str) -> None:
+        super().__init__(owner)
         self.owner = owner
 
 
@@ -73,6 +74,7 @@ class BatchQueue:
         self._running: list[_Job] = []
         self._blocked_until: dict[str, float] = {}
         self._margin = 0.0  # A job with less time left than this would probably be answered late.
+        self._last_ended = 0.0
         self._closed = threading.Event()
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
@@ -102,7 +104,8 @@ class BatchQueue:
             if self._closed.is_set():
                 raise Unavailable("the authority is closed")
             dropped = self._queue.push(_Job(work, item, ticket, resume))
-            self._changed.notify()
+            if not self._running:
+                self._changed.notify()
         if dropped:
             _answer_all(dropped, Overloaded())
 
@@ -129,19 +132,12 @@ class BatchQueue:
         if self._blocked_until:
             now = monotonic()
             self._blocked_until = {k: end for k, end in self._blocked_until.items() if end > now}
-        jobs: list[_Job] = []
-        room = _LARGEST_BATCH
-
-        def fits(job: _Job) -> bool:
-            return not jobs or (job.ticket.size <= room and job.work == jobs[0].work)
-
-        while job := self._queue.pop(fits, skipping=self._blocked_until):
-            jobs.append(job)
-            room -= job.ticket.size
-        return jobs
+        return self._queue.pop_batch(_LARGEST_BATCH, _same_work, skipping=self._blocked_until)
 
     def _handle(self, jobs: list[_Job]) -> None:
         began = monotonic()
+        if began - self._last_ended > _IDLE_SECONDS:
+            self._margin = 0
         too_late = began + self._margin
         timely = [job for job in jobs if job.ticket.deadline > too_late]
         if len(timely) < len(jobs):
@@ -156,13 +152,14 @@ class BatchQueue:
         self._retry_later(blocked)
         self._running = []
         # This tends to twice the time that recent batches took.
-        self._margin = min(self._margin / 2 + monotonic() - began, _LONGEST_MARGIN_SECONDS)
+        self._last_ended = monotonic()
+        self._margin = min(self._margin / 2 + self._last_ended - began, _LONGEST_MARGIN_SECONDS)
 
     def _outcomes(self, work: Work[Any, Any], items: list[Any]) -> Sequence[object]:
         try:
             return work(items)
         except (AuthzError, Blocked) as error:
-            return [error] * len(items)
+            return [detached(error)] * len(items)
         except Exception:
             log.exception("%s failed, and changed nothing", self._worker.name)
             return [InternalError()] * len(items)
@@ -184,9 +181,18 @@ class BatchQueue:
     def _fail_queued_before(self, moment: float) -> None:
         """A job that has started is answered too, though its work may yet commit."""
         with self._lock:
-            overdue = self._queue.pop_oldest_while(lambda job: job.queued_at < moment)
+            overdue = self._queue.remove(lambda job: job.queued_at < moment)
             overdue += [job for job in self._running if job.queued_at < moment]
         _answer_all(overdue, Unavailable(self._too_slow))
+
+
+def detached(error: AuthzError | Blocked) -> AuthzError | Blocked:
+    """A copy without the traceback, whose frames would keep the batch's requests in memory."""
+    return copy(error)
+
+
+def _same_work(first: _Job, other: _Job) -> bool:
+    return first.work == other.work
 
 
 def _answer_all(jobs: Iterable[_Job], error: AuthzError) -> None:

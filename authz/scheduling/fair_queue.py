@@ -2,6 +2,7 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Callable, Container
+from itertools import islice
 from math import inf
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -19,7 +20,8 @@ class Ticket(NamedTuple):
 
 
 class Ticketed(Protocol):
-    ticket: Ticket
+    @property
+    def ticket(self) -> Ticket: ...
 
 
 Job = TypeVar("Job", bound=Ticketed)
@@ -30,6 +32,7 @@ class FairQueue(Generic[Job]):
 
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes, self._bytes = most_bytes, 0
+        self._count = 0
         self._jobs: OrderedDict[str, deque[Job]] = OrderedDict()  # in the order of their turns
         self._bytes_of: dict[str, int] = {}
 
@@ -45,7 +48,8 @@ class FairQueue(Generic[Job]):
         owner = job.ticket.owner
         self._queue_for(job).append(job)
         dropped = []
-        while self._bytes > self._most_bytes:
+        # A job that is alone in the queue is kept, however large it is.
+        while self._bytes > self._most_bytes and self._count > 1:
             if self._bytes_of.get(owner, 0) * len(self._jobs) < self._most_bytes:
                 owner = max(self._bytes_of, key=self._bytes_of.__getitem__)
             dropped.append(self._removed(self._jobs[owner].pop()))
@@ -54,33 +58,48 @@ class FairQueue(Generic[Job]):
     def put_back(self, job: Job) -> None:
         self._queue_for(job).appendleft(job)
 
-    def pop(self, fits: Callable[[Job], bool], skipping: Container[str]) -> Job | None:
-        """Takes the job whose turn it is. Returns None if there is none, or if it does not fit."""
-        for owner, jobs in self._jobs.items():
-            if owner not in skipping:
-                if not fits(jobs[0]):
-                    return None
-                self._jobs.move_to_end(owner)
-                return self._removed(jobs.popleft())
-        return None
+    def pop_batch(
+        self, most: int, alike: Callable[[Job, Job], bool], skipping: Container[str]
+    ) -> list[Job]:
+        """Takes a job from each owner in turn, round after round, up to a total size of `most`.
 
-    def pop_oldest_while(self, condition: Callable[[Job], bool]) -> list[Job]:
+        The first job may be of any size. An owner whose job is too large to join it, or is not
+        `alike`, keeps its place, and so goes first next time.
+        """
+        batch: list[Job] = []
+        owners = deque(islice((each for each in self._jobs if each not in skipping), most))
+        while owners and most > 0:
+            jobs = self._jobs[owner := owners.popleft()]
+            if not batch or (jobs[0].ticket.size <= most and alike(batch[0], jobs[0])):
+                self._jobs.move_to_end(owner)
+                batch.append(self._removed(jobs.popleft()))
+                most -= batch[-1].ticket.size
+                if jobs:
+                    owners.append(owner)
+        return batch
+
+    def remove(self, condition: Callable[[Job], bool]) -> list[Job]:
         taken = []
         for jobs in list(self._jobs.values()):
-            while jobs and condition(jobs[0]):
-                taken.append(self._removed(jobs.popleft()))
+            for _ in range(len(jobs)):
+                if condition(jobs[0]):
+                    taken.append(self._removed(jobs.popleft()))
+                else:
+                    jobs.rotate(-1)
         return taken
 
     def _queue_for(self, job: Job) -> deque[Job]:
         owner, _, memory, _ = job.ticket
         if owner not in self._jobs:
             self._jobs[owner], self._bytes_of[owner] = deque(), 0
+        self._count += 1
         self._bytes += memory
         self._bytes_of[owner] += memory
         return self._jobs[owner]
 
     def _removed(self, job: Job) -> Job:
         owner, _, memory, _ = job.ticket
+        self._count -= 1
         self._bytes -= memory
         self._bytes_of[owner] -= memory
         if not self._jobs[owner]:

@@ -76,14 +76,14 @@ class Transaction:
         return {row[:2]: Circuit(*row[2:]) for row in found}
 
     def put_ledger(self, ledger: Ledger) -> None:
-        session = self._session
+        session, totals = self._session, ledger.added_totals()
         circuits = ledger.changed_circuits.items()
         rows.put(session, rows.EVENTS, map(rows.event_to_row, ledger.changed_events.values()))
         rows.put(session, rows.COUNTERS, (k + v for k, v in ledger.changed_counters.items()))
-        rows.put(session, rows.TOTALS, (k + v for k, v in ledger.added_totals.items()))
+        rows.put(session, rows.TOTALS, (k + v for k, v in totals.items()))
         rows.put(session, rows.CIRCUITS, (k + astuple(v) for k, v in circuits))
         for table in (rows.BROKER_TOTALS, rows.DAY_TOTALS):
-            rows.put(session, table, _rolled_up(ledger.added_totals, table, session.lane))
+            rows.put(session, table, _rolled_up(totals, table, session.lane))
 
     def prune(self, before_reservation: str, before_day: str, limit: int) -> int:
         """Deletes some old events or, once there are none, old counters. Returns how many."""

@@ -27,6 +27,10 @@ _STALL_SECONDS = 2
 _GIVE_UP_SECONDS = 2.8  # no later than the queue tells the caller that the work timed out
 
 
+class _GivenUp(Unavailable):
+    """One change took too long, which says nothing about the store."""
+
+
 class Writer:
     def __init__(self, store: Store, on_commit: Callable[[float], object] | None) -> None:
         self._store, self._on_commit = store, on_commit
@@ -62,7 +66,7 @@ class Writer:
             outcome = work(transaction)
             # Otherwise an approval whose caller has timed out could commit after a later refusal.
             if monotonic() > given_up_at:
-                raise Unavailable(TOO_SLOW)
+                raise _GivenUp(TOO_SLOW)
             return [outcome]
 
         async def submit() -> Result:
@@ -101,6 +105,8 @@ class Writer:
         try:
             with self._store.transaction() as transaction:
                 return work(transaction)
+        except _GivenUp:
+            raise
         except Unavailable as error:
             if self._fault != str(error):
                 log.error("%s: %s", error, error.__cause__ or "a change was rolled back")

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+import msgspec
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from authz.errors import InvalidArgument
@@ -12,12 +13,18 @@ from authz.rules.requests import MAX_BATCH
 from authz.transport.protobuf import RPCS, fields_of
 from authz.v1 import check_pb2
 from authz.values.decision import CheckRequest, Decision, Reason
-from authz.values.validation import read, read_each, reader_of, within
+from authz.values.validation import Reader, read, read_each, reader_of, within
 
 _MOST_CACHED = 16_384
 _LONGEST_CACHED_BYTES = 256
 _CHECK = RPCS["check"]
-_read_check = reader_of(CheckRequest)
+_Response = check_pb2.CheckResponse
+_FIELDS = check_pb2.CheckRequest.DESCRIPTOR.fields_by_name
+_SCALAR_READERS: dict[Any, tuple[str, Reader]] = {
+    _FIELDS[field.name]: (field.name, reader_of(field.type))
+    for field in msgspec.structs.fields(CheckRequest)
+    if not _FIELDS[field.name].message_type
+}
 _parsed: dict[bytes, CheckRequest] = {}
 
 
@@ -39,12 +46,23 @@ def parse_check(payload: bytes) -> CheckRequest:
     short = len(payload) <= _LONGEST_CACHED_BYTES
     if short and (check := _parsed.get(payload)):
         return check
-    check = read(CheckRequest, fields_of(check_pb2.CheckRequest.FromString(payload)))
+    check = _read_check(check_pb2.CheckRequest.FromString(payload))
     if short and check.request_id is None and cache_key(check):
         if len(_parsed) >= _MOST_CACHED:
             _parsed.clear()
         _parsed[payload] = check
     return check
+
+
+def _read_check(message: check_pb2.CheckRequest) -> CheckRequest:
+    try:
+        valid = {}
+        for field, value in message.ListFields():
+            name, read_field = _SCALAR_READERS[field]
+            valid[name] = read_field(value)
+        return CheckRequest(**valid)
+    except (KeyError, TypeError, ValueError):  # The general way reads nested fields and bad ones.
+        return read(CheckRequest, fields_of(message))
 
 
 def parse_batch(payload: bytes) -> list[CheckRequest]:
@@ -56,11 +74,29 @@ def parse_batch(payload: bytes) -> list[CheckRequest]:
 
 
 def serialise_decision(decision: Decision) -> bytes:
-    if decision.tenant or decision.obligations:
+    if decision.obligations:
         return _CHECK.response(decision).SerializeToString()
     # Concatenating two encoded messages merges their fields.
     verdict = _verdict(decision.allowed, decision.reason, decision.message)
-    return verdict + check_pb2.CheckResponse(request_id=decision.request_id).SerializeToString()
+    if decision.tenant is None:
+        return verdict + _Response(request_id=decision.request_id).SerializeToString()
+    rest = _Response(
+        request_id=decision.request_id,
+        tenant=decision.tenant,
+        reservation_id=decision.reservation_id,
+        replayed=decision.replayed,
+        providers=decision.providers,
+    )
+    if budget := decision.budget:
+        left = rest.budget
+        left.resets_at.seconds = int(budget.resets_at.timestamp())
+        if budget.requests_remaining is not None:
+            left.requests_remaining = budget.requests_remaining
+        if budget.units_remaining is not None:
+            left.units_remaining = budget.units_remaining
+        if budget.cost_usd_remaining is not None:
+            left.cost_usd_remaining = budget.cost_usd_remaining
+    return verdict + rest.SerializeToString()
 
 
 def serialise_batch(decisions: Iterable[Decision]) -> bytes:
@@ -70,5 +106,5 @@ def serialise_batch(decisions: Iterable[Decision]) -> bytes:
 
 @lru_cache(maxsize=_MOST_CACHED)
 def _verdict(allowed: bool, reason: Reason, message: str) -> bytes:
-    response = check_pb2.CheckResponse(allowed=allowed, reason=reason, message=message)  # type: ignore[arg-type]
+    response = _Response(allowed=allowed, reason=reason, message=message)  # type: ignore[arg-type]
     return response.SerializeToString()

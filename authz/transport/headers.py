@@ -17,9 +17,14 @@ Headers = Mapping[str, str]
 def header_map(pairs: Iterable[tuple[str, str | bytes]]) -> dict[str, str]:
     """Joins a repeated header with commas, as HTTP does, so a repeated token or key is invalid."""
     headers: dict[str, str] = {}
+    repeats: dict[str, list[str]] = {}
     for name, value in pairs:
         text = value if isinstance(value, str) else value.decode(errors="replace")
-        headers[name] = f"{headers[name]},{text}" if name in headers else text
+        if name in headers:
+            repeats.setdefault(name, [headers[name]]).append(text)
+        headers[name] = text
+    for name, texts in repeats.items():
+        headers[name] = ",".join(texts)
     return headers
 
 

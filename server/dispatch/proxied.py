@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from math import inf
 from string import punctuation
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, TypeVar
 from urllib.parse import quote
 
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from authz import CheckRequest, Decision, InvalidArgument, Obligations, Reason
@@ -42,7 +43,7 @@ class Route(Record):
 AnyRoute = TypeVar("AnyRoute", bound=Route)
 
 
-class ProxiedRequest(NamedTuple):
+class ProxiedRequest(Struct):
     request_id: str
     headers: Headers
     origin: str  # scheme and host
@@ -70,6 +71,7 @@ async def judge(
 
     named = {key: getattr(route, key) for key in _CHECKED} | credentials(asked.headers)
     sent = _fields_from(asked, route, dispatcher.core.config.guards_target(route.capability))
+    asked.body = b""  # Only the Check's text is counted against the memory of the queues.
     if isinstance(sent, Denial):
         return dispatcher.deny(sent, asked.request_id, read(CheckRequest, named), caller), route
     (decision,) = await dispatcher.check([read(CheckRequest, named | sent)], caller, {}, deadline)

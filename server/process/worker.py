@@ -16,6 +16,7 @@ from ..dispatch.dispatcher import Dispatcher
 from ..dispatch.log import Log
 from ..dispatch.metrics import Metrics
 from ..rpc.server import GrpcServer
+from .preemption import Preemption
 from .settings import Settings
 
 GRACE_SECONDS = 5
@@ -73,7 +74,9 @@ def work(
         _tune_interpreter()
         on_serving()
 
+        preemption = Preemption()
         while not stopping.wait(_WATCH_SECONDS):
+            preemption.adjust()
             if callers.file:
                 callers.file.reload()
             grpc_server.report(bool(core.readiness()))

@@ -2,14 +2,15 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 from starlette.datastructures import QueryParams
 
 from authz import AuthzError, Forbidden, InvalidArgument
-from authz.scheduling.tasks import in_event_loop
+from authz.errors import Overloaded
+from authz.scheduling.tasks import Task, in_event_loop
 from authz.transport.asgi import Message, Receive, Scope, Send, read_body, respond
 from authz.transport.headers import REQUEST_ID, Headers, given_request_id, header_map
 from authz.transport.protobuf import RPCS
@@ -20,13 +21,12 @@ from ..dispatch.admission import ByteLimit
 from ..dispatch.callers import Caller, is_loopback
 from ..dispatch.dispatcher import Dispatcher
 
-T = TypeVar("T")
 Fields = dict[str, Any]
 
 # This has room for the largest content, with every character of it escaped.
-_LARGEST_BODY_BYTES = 8 * 1024 * 1024
-_SMALL_BODY_BYTES = 16 * 1024
-_STALLED_SECONDS = 5
+LARGEST_JSON_BYTES = 8 * 1024 * 1024
+SMALL_BODY_BYTES = 16 * 1024
+_RECEIVE_SECONDS = 10
 # More than the largest manifest can have. Each value takes some 60 bytes once it is parsed.
 _MOST_VALUES = 150_000
 _has_too_many_values = re.compile(
@@ -53,6 +53,10 @@ class _NotJson(InvalidArgument):
     pass
 
 
+class _WrongHost(Forbidden):
+    pass
+
+
 class Reply(NamedTuple):
     status: int
     body: bytes
@@ -63,7 +67,7 @@ def json_reply(value: object, status: int = 200) -> Reply:
     return Reply(status, msgspec.json.encode(value), _JSON)
 
 
-def error_reply(error: AuthzError) -> Reply:
+def error_reply(_: "Exchange", error: AuthzError) -> Reply:
     body = {"code": error.code, "message": str(error)}
     if isinstance(error, InvalidArgument) and error.field:
         body["field"] = error.field
@@ -74,70 +78,40 @@ def error_reply(error: AuthzError) -> Reply:
 class Exchange:
     """One request, and the means to answer it."""
 
-    def __init__(
-        self,
-        scope: Scope,
-        receive: Receive,
-        dispatcher: Dispatcher,
-        bodies: ByteLimit,
-        operation: str,
-    ) -> None:
+    body = b""  # cut short once it has passed the endpoint's limit
+
+    def __init__(self, scope: Scope, dispatcher: Dispatcher, operation: str) -> None:
         self.scope, self.dispatcher, self.operation = scope, dispatcher, operation
-        self._receive, self._bodies, self._size = receive, bodies, 0
         self.headers = header_map([(k.decode("latin-1"), v) for k, v in scope["headers"]])
         self.request_id = given_request_id(self.headers) or next(dispatcher.request_ids)
 
     def admit(self) -> Caller:
         return self.dispatcher.callers.admit(self.operation, self.headers)
 
-    async def blocking(self, work: Callable[[], T]) -> T:
-        """Runs work that may block on the thread pool, away from the event loop."""
-        return await in_event_loop(self.dispatcher.pool.run(work, self._size))
-
-    async def perform(self, caller: Caller, fields: Fields) -> Fields:
-        """Parses and dispatches a request. The result has the shape of its RPC's response."""
-        rpc, headers = RPCS[self.operation], self.headers | {REQUEST_ID: self.request_id}
-        # Parsing happens on the thread too, because a large manifest takes a while.
-        result = await self.blocking(
-            lambda: self.dispatcher.perform(rpc.parse(fields), caller, headers)
-        )
-        return rpc.response_fields(result)
-
-    async def body(self, limit: int) -> bytes:
-        """The body, cut short once it has passed `limit`."""
-        try:
-            body, whole = await read_body(self._receive_counted, limit)
-        finally:
-            if self._size > _SMALL_BODY_BYTES:
-                self._bodies.give_back(self._size)
-        if not whole and len(body) <= limit:
-            raise InvalidArgument.at("body", "ended early")
+    def take_body(self) -> bytes:
+        """Hands the body over, so that it is not kept while its Check waits."""
+        body, self.body = self.body, b""
         return body
 
-    async def _receive_counted(self) -> Message:
-        """Sheds a large body if too many are arriving at once, or if its sender stalls."""
-        if self._size <= _SMALL_BODY_BYTES:
-            message, taken = await self._receive(), 0
-        else:
-            try:
-                async with asyncio.timeout(_STALLED_SECONDS):
-                    message, taken = await self._receive(), self._size
-            except TimeoutError:
-                raise InvalidArgument.at("body", "stopped arriving") from None
-        size = self._size + len(message.get("body", b""))
-        if size > _SMALL_BODY_BYTES:
-            self._bodies.take(size - taken)
-        self._size = size
-        return message
+    async def perform(self, caller: Caller, fields: Callable[[], Fields]) -> Fields:
+        """Parses and dispatches a request on the thread pool, since both can take a while."""
+        rpc, headers = RPCS[self.operation], self.headers | {REQUEST_ID: self.request_id}
 
-    async def fields(self) -> Fields:
+        def work() -> Fields:
+            return rpc.response_fields(
+                self.dispatcher.perform(rpc.parse(fields()), caller, headers)
+            )
+
+        return await self.dispatcher.pool.run(work, len(self.body))
+
+    def fields(self) -> Fields:
         # A web page can make a browser post a form to any site, but cannot make it post JSON.
         kind = self.headers.get("content-type", "").partition(";")[0].strip().lower()
         if kind != "application/json":
             raise _NotJson.at("content-type", "must be application/json")
-        body = await self.body(_LARGEST_BODY_BYTES)
-        if len(body) > _LARGEST_BODY_BYTES:
-            raise _TooLarge.at("body", f"is larger than the limit of {_LARGEST_BODY_BYTES:,} bytes")
+        body = self.take_body()
+        if len(body) > LARGEST_JSON_BYTES:
+            raise _TooLarge.at("body", f"is larger than the limit of {LARGEST_JSON_BYTES:,} bytes")
         if len(body) > _MOST_VALUES and _has_too_many_values(body):
             raise _TooLarge.at("body", f"has more than the limit of {_MOST_VALUES:,} values")
         fields = parse(body, parse_json, "the body")
@@ -166,33 +140,75 @@ class Endpoint(NamedTuple):
     methods: Sequence[str]
     path: str
     operation: str
-    # Admits the caller, and returns a Reply or a value to send as JSON.
-    answer: Callable[[Exchange], Awaitable[Any]]
+    # Admits the caller, and returns a Reply or a value to send as JSON. It must not block.
+    answer: Callable[[Exchange], Task[Any]]
+    body_limit: int = 0  # Without one, the body is not read.
+    reply_to_error: Callable[[Exchange, AuthzError], Reply] = error_reply
 
 
 class Responder:
-    """An endpoint as an ASGI application."""
+    """Answers one endpoint's requests. As ASGI, or step by step for `Protocol`."""
 
     def __init__(self, endpoint: Endpoint, dispatcher: Dispatcher, bodies: ByteLimit) -> None:
-        self._endpoint, self._dispatcher, self._bodies = endpoint, dispatcher, bodies
+        self.endpoint, self._dispatcher, self._bodies = endpoint, dispatcher, bodies
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        endpoint, dispatcher = self._endpoint, self._dispatcher
-        exchange = Exchange(scope, receive, dispatcher, self._bodies, endpoint.operation)
+        exchange = self.open(scope)
         try:
-            if dispatcher.callers.file is None:
-                _require_local_host(exchange.headers.get("host", ""))
-            answer = await endpoint.answer(exchange)
-            reply = answer if isinstance(answer, Reply) else json_reply(answer)
+            if self.endpoint.body_limit:
+                self._check_host(exchange)
+                exchange.admit()  # This comes first, so that a stranger cannot use up memory.
+                exchange.body = await self._read_body(receive)
+            reply = await in_event_loop(self.answer(exchange))
         except Exception as error:
-            reply = error_reply(
-                dispatcher.note_failure(error, endpoint.operation, exchange.request_id)
-            )
-        told = {**reply.headers, REQUEST_ID: exchange.request_id}
-        await respond(send, reply.status, told, reply.body)
+            reply = self.failure(exchange, error)
+        await respond(send, reply.status, reply.headers, reply.body)
+
+    def open(self, scope: Scope) -> Exchange:
+        return Exchange(scope, self._dispatcher, self.endpoint.operation)
+
+    async def answer(self, exchange: Exchange) -> Reply:
+        self._check_host(exchange)
+        answer = await self.endpoint.answer(exchange)
+        status, body, headers = answer if type(answer) is Reply else json_reply(answer)
+        return Reply(status, body, {**headers, REQUEST_ID: exchange.request_id})
+
+    def failure(self, exchange: Exchange, error: Exception) -> Reply:
+        shown = self._dispatcher.note_failure(error, exchange.operation, exchange.request_id)
+        render = error_reply if isinstance(error, _WrongHost) else self.endpoint.reply_to_error
+        status, body, headers = render(exchange, shown)
+        return Reply(status, body, {**headers, REQUEST_ID: exchange.request_id})
+
+    def _check_host(self, exchange: Exchange) -> None:
+        if self._dispatcher.callers.file is None:
+            _require_local_host(exchange.headers.get("host", ""))
+
+    async def _read_body(self, receive: Receive) -> bytes:
+        """Sheds a large body if too many are arriving at once, or if its sender is too slow."""
+        size = counted = 0
+
+        async def receive_counted() -> Message:
+            nonlocal size, counted
+            message = await receive()
+            size += len(message.get("body", b""))
+            if size > SMALL_BODY_BYTES:
+                self._bodies.take(size - counted)
+                counted = size
+            return message
+
+        try:
+            async with asyncio.timeout(_RECEIVE_SECONDS):
+                body, whole = await read_body(receive_counted, self.endpoint.body_limit)
+        except TimeoutError:
+            raise Overloaded(f"the body did not arrive within {_RECEIVE_SECONDS} s") from None
+        finally:
+            self._bodies.give_back(counted)
+        if not whole and len(body) <= self.endpoint.body_limit:
+            raise InvalidArgument.at("body", "ended early")
+        return body
 
 
 def _require_local_host(host: str) -> None:
     """Stops DNS rebinding: a web page whose name resolves to 127.0.0.1 still sends that name."""
     if not is_loopback(re.sub(r":[0-9]*\Z", "", host)):
-        raise Forbidden("without --keys, the Host header must be localhost or a loopback address")
+        raise _WrongHost("without --keys, the Host header must be localhost or a loopback address")

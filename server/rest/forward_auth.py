@@ -1,7 +1,6 @@
 """Forward-auth, for nginx and Traefik. The query string holds the route's settings."""
 
 from authz import AuthzError, Decision
-from authz.scheduling.tasks import in_event_loop
 from authz.transport.http_guard import body_size, rejection
 from authz.values.fields import MAX_CONTENT_BYTES
 
@@ -12,37 +11,30 @@ _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
 
 async def _forward_auth(exchange: Exchange) -> Reply:
-    outcome: Decision | AuthzError
-    try:
-        outcome = await _decide(exchange)
-    except AuthzError as error:
-        outcome = exchange.dispatcher.note_failure(error, "check", exchange.request_id)
-    if isinstance(outcome, Decision) and outcome.allowed:
-        return Reply(200, b"", upstream_headers(outcome))
+    caller, options, headers = exchange.admit(), exchange.query(), exchange.headers
+    if options.get("proxy") == "nginx":
+        del options["proxy"]
+    asked = ProxiedRequest(
+        exchange.request_id,
+        headers,
+        origin=headers.get("x-forwarded-proto", "") + "://" + headers.get("x-forwarded-host", ""),
+        path=headers.get("x-forwarded-uri", ""),
+        size=body_size(headers, exchange.body),
+        body=exchange.take_body(),
+        whole=True,
+    )
+    decision, _ = await judge(exchange.dispatcher, caller, Route, options, asked)
+    return Reply(200, b"", upstream_headers(decision)) if decision else _refusal(exchange, decision)
 
-    status, told, text = rejection(outcome, exchange.request_id)
+
+def _refusal(exchange: Exchange, cause: Decision | AuthzError) -> Reply:
+    status, told, text = rejection(cause, exchange.request_id)
     # nginx drops the body, and turns any status but 401 and 403 into 500.
     if b"proxy=nginx" in exchange.scope["query_string"].split(b"&"):
         return Reply(403, b"", told | {"x-authz-status": str(status), "x-authz-denial": text})
     return Reply(status, text.encode(), told)
 
 
-async def _decide(exchange: Exchange) -> Decision:
-    caller, options, headers = exchange.admit(), exchange.query(), exchange.headers
-    if options.get("proxy") == "nginx":
-        del options["proxy"]
-    body = await exchange.body(MAX_CONTENT_BYTES)
-    asked = ProxiedRequest(
-        exchange.request_id,
-        headers,
-        origin=headers.get("x-forwarded-proto", "") + "://" + headers.get("x-forwarded-host", ""),
-        path=headers.get("x-forwarded-uri", ""),
-        body=body,
-        size=body_size(headers, body),
-        whole=True,
-    )
-    decision, _ = await in_event_loop(judge(exchange.dispatcher, caller, Route, options, asked))
-    return decision
-
-
-ENDPOINTS = (Endpoint(_METHODS, "/v1/forward-auth", "check", _forward_auth),)
+ENDPOINTS = (
+    Endpoint(_METHODS, "/v1/forward-auth", "check", _forward_auth, MAX_CONTENT_BYTES, _refusal),
+)

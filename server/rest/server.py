@@ -2,6 +2,7 @@
 
 import threading
 import time
+from functools import partial
 from socket import socket
 from ssl import SSLContext
 from typing import Any
@@ -20,14 +21,15 @@ from authz.transport.headers import REQUEST_ID, given_request_id
 from ..dispatch.admission import ByteLimit
 from ..dispatch.dispatcher import Dispatcher
 from . import forward_auth, monitoring, v1, workshop
+from .backlog import Backlog
 from .endpoints import Responder
-from .protocol import BoundedProtocol
+from .protocol import Protocol
 
 ENDPOINTS = (*v1.ENDPOINTS, *forward_auth.ENDPOINTS, *workshop.ENDPOINTS, *monitoring.ENDPOINTS)
 
 # Longer than nginx keeps an idle connection, so that nginx is the side that closes it.
 _KEEP_ALIVE_SECONDS = 75
-_MOST_ARRIVING_BYTES = 64 * 1024 * 1024
+_MOST_ARRIVING_BYTES = 48 * 1024 * 1024
 
 
 class Application:
@@ -55,6 +57,12 @@ class Application:
             for method in route.methods or ()
             if not route.param_convertors
         }
+        self.shortcuts = {
+            key: responder
+            for key, responder in self._fixed.items()
+            if isinstance(responder, Responder) and responder.endpoint.operation == "check"
+            if key[0] != "HEAD"
+        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._fixed.get((scope["method"], scope["path"]), self._starlette)(
@@ -73,11 +81,12 @@ class HttpServer:
     def __init__(
         self, dispatcher: Dispatcher, listener: socket, tls: SSLContext | None = None
     ) -> None:
+        application = Application(dispatcher)
         self._server = uvicorn.Server(
             uvicorn.Config(
-                Application(dispatcher),
+                application,
                 loop="uvloop",
-                http=BoundedProtocol,
+                http=partial(Protocol, application.shortcuts, Backlog()),  # type: ignore[arg-type]
                 ws="none",
                 lifespan="off",
                 log_config=None,

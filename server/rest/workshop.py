@@ -4,25 +4,26 @@ from typing import Any
 
 from authz import InvalidArgument
 
-from .endpoints import Endpoint, Exchange, Fields
+from .endpoints import LARGEST_JSON_BYTES, Endpoint, Exchange, Fields
 
 _ROOT = "/api/broker_workshop"
 _INSTANCE = _ROOT + "/instances/{broker_id:path}/capabilities"
 
 
 async def _capabilities(exchange: Exchange) -> Any:
-    caller, fields = exchange.admit(), exchange.query(lists=["names"])
-    return (await exchange.perform(caller, fields))["capabilities"]
+    response = await exchange.perform(exchange.admit(), lambda: exchange.query(lists=["names"]))
+    return response["capabilities"]
 
 
 async def _status(exchange: Exchange) -> Any:
-    caller, fields = exchange.admit(), _with_url(exchange, {})
-    return (await exchange.perform(caller, fields))["broker"]
+    return (await exchange.perform(exchange.admit(), lambda: _with_url(exchange, {})))["broker"]
 
 
 async def _consent(exchange: Exchange) -> Any:
-    caller, fields = exchange.admit(), _with_url(exchange, await exchange.fields())
-    return (await exchange.perform(caller, fields))["broker"]
+    response = await exchange.perform(
+        exchange.admit(), lambda: _with_url(exchange, exchange.fields())
+    )
+    return response["broker"]
 
 
 def _with_url(exchange: Exchange, fields: Fields) -> Fields:
@@ -37,6 +38,6 @@ ENDPOINTS = (
     Endpoint(["GET"], f"{_ROOT}/capabilities/registry", "list_capabilities", _capabilities),
     Endpoint(["GET"], f"{_ROOT}/capabilities/describe", "list_capabilities", _capabilities),
     Endpoint(["GET"], f"{_INSTANCE}/status", "get_broker", _status),
-    Endpoint(["POST"], f"{_INSTANCE}/approve", "consent", _consent),
-    Endpoint(["POST"], f"{_ROOT}/instances/consent", "consent", _consent),
+    Endpoint(["POST"], f"{_INSTANCE}/approve", "consent", _consent, LARGEST_JSON_BYTES),
+    Endpoint(["POST"], f"{_ROOT}/instances/consent", "consent", _consent, LARGEST_JSON_BYTES),
 )

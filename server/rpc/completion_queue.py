@@ -9,94 +9,140 @@ An exception from a tag would end that thread, and with it every RPC, so no tag 
 import logging
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
 import grpc
 
-from authz.errors import OVERLOADED
+from authz.errors import OVERLOADED, Overloaded
 from authz.scheduling.tasks import Resume, completion, start
-from authz.transport.headers import header_map
+from authz.transport.headers import Headers, header_map
 
-from .calls import Call, Handler, Reply, request_never_came
+from .calls import Handler, Reply, request_never_came
 from .read_slots import ReadSlots
 
 log = logging.getLogger("authz")
 
-# How many calls of one method can be accepted in one pass over the queue.
-_ACCEPTS = 12
+# Calls are accepted far faster than they are served, so that a backlog waits in our read slots,
+# where it can be shed, instead of in gRPC's queue, where it would grow stale.
+_ACCEPTS = 128
 _HANDLED = None, ()  # what grpcio expects from a tag
 _INTERNAL = Reply(None, (), grpc.StatusCode.INTERNAL, "internal error")
 _CODES = {code: code.value[0] for code in grpc.StatusCode}
 _SELF_TEST_SECONDS = 5
+_MOST_GATHERED_BYTES = 64 * 1024
+_BYTES_A_REQUEST = 1024
+_LONGEST_REPLY_SECONDS = 0.05
 
 _cygrpc: Any = getattr(getattr(grpc, "_cython", None), "cygrpc", None)
 
 
-def serve(server: grpc.Server, handlers: Mapping[str, tuple[Handler, ReadSlots]]) -> None:
-    """Starts the server, with these handlers beside the ordinary ones that it already has."""
+def serve(
+    server: grpc.Server,
+    groups: Iterable[Mapping[str, Handler]],
+    on_shed: Callable[[], object],
+    shed_replies: Mapping[str, Reply],
+) -> Callable[[], None]:
+    """Starts the server with these unary handlers, beside the ordinary ones that it has.
+
+    Each group gets read slots of its own. A call that is shed unread is cancelled, unless its
+    path is in `shed_replies`. Call the returned function once the server has stopped.
+    """
     state = server._state  # type: ignore[attr-defined]
-    for path in handlers:
-        state.server.register_method(path)
+    loops = [(_Loop(on_shed), handlers) for handlers in groups]
+    methods = [
+        _Method(state, path, handler, shed_replies.get(path), loop)
+        for loop, handlers in loops
+        for path, handler in handlers.items()
+    ]
     server.start()
-    phases = _Phases()
-    for path, (handler, slots) in handlers.items():
-        method = _Method(state, path, handler, slots, phases)
-        for _ in range(_ACCEPTS):
-            method.accept_another()
+    for method in methods * _ACCEPTS:
+        method.accept_another()
+
+    def close() -> None:
+        for loop, _ in loops:
+            loop.slots.close()
+
+    return close
 
 
 def self_test() -> None:
-    """Serves two calls on a loopback port. Raises if this grpcio does not work as expected."""
+    """Serves a few calls on a loopback port. Raises if this grpcio does not work as expected."""
 
-    async def echo(call: Call) -> Reply:
+    async def echo(call: Any) -> Reply:
+        if call.peer() and "shed" in call.headers:
+            call.shed()
+            return Reply(b"")
         request, trailers = await call.receive(), (("echo", call.headers["echo"]),)
         if request and 0 < call.deadline - time.monotonic() < 2 * _SELF_TEST_SECONDS:
             return Reply(request, trailers)
         return Reply(None, trailers, grpc.StatusCode.NOT_FOUND, "empty")
 
-    server, slots = grpc.server(None), ReadSlots()  # type: ignore[arg-type]
+    server = grpc.server(None)  # type: ignore[arg-type]
     address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    close = serve(server, [{"/test/Echo": echo}], lambda: None, {})
     try:
-        serve(server, {"/test/Echo": (echo, slots)})
         with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
             send: Any = channel.unary_unary("/test/Echo")
             full, empty = (send.future(x, _SELF_TEST_SECONDS, [("echo", "1")]) for x in (b"a", b""))
-            seen = full.result(), tuple(full.trailing_metadata()), empty.code(), empty.details()
+            shed = send.future(b"a", _SELF_TEST_SECONDS, [("shed", "1")])
+            seen = full.result(), tuple(full.trailing_metadata()), empty.details(), shed.code()
     finally:
         stopped = server.stop(0).wait(_SELF_TEST_SECONDS)
-        slots.close()
-    if seen != (b"a", (("echo", "1"),), grpc.StatusCode.NOT_FOUND, "empty") or not stopped:
+        close()
+    if seen != (b"a", (("echo", "1"),), "empty", grpc.StatusCode.UNAVAILABLE) or not stopped:
         raise RuntimeError(f"the test calls gave {seen}")
 
 
-class _Phases:
-    """Runs the handlers of all the requests that have arrived, and then sends all their replies.
+class _Loop:
+    """Gathers the requests that have arrived, runs all their handlers, and sends all the replies.
 
     Alternating between Python and gRPC's core for each call keeps the processor's caches cold,
     and costs half as much again.
     """
 
-    def __init__(self) -> None:
-        self.requests: deque[tuple[Resume[bytes], bytes | Exception]] = deque()
-        self.replies: deque[tuple[Any, Reply]] = deque()
+    def __init__(self, on_shed: Callable[[], object]) -> None:
+        self.slots, self.on_shed = ReadSlots(), on_shed
+        self._requests: deque[tuple[Resume[bytes], bytes | Exception]] = deque()
+        self._replies: deque[tuple[_Call, Reply]] = deque()
+        self._room = self._room_before = _MOST_GATHERED_BYTES
         self._due = False
 
-    def run_soon(self, raw_call: Any) -> None:
-        """Has `run` called after the events that are queued now. Any thread may call this."""
+    def add_request(self, raw_call: Any, resume: Resume[bytes], request: bytes | Exception) -> None:
+        self._requests.append((resume, request))
+        self._room -= _BYTES_A_REQUEST + (len(request) if isinstance(request, bytes) else 0)
+        if self._room > 0:
+            self.slots.fill()
+        if self.slots.busy():
+            self._run_soon(raw_call)
+        elif not self._due:  # No other request is on its way, so there is nothing to wait for.
+            self._run(raw_call)
+
+    def add_reply(self, raw_call: Any, call: "_Call", reply: Reply) -> None:
+        """Any thread may call this."""
+        self._replies.append((call, reply))
+        self._run_soon(raw_call)
+
+    def _run_soon(self, raw_call: Any) -> None:
         if not self._due:
             self._due = True
-            raw_call.start_server_batch((), self.run)  # An empty batch completes at once.
+            # An empty batch completes at once, so its tag runs after the events that are queued.
+            raw_call.start_server_batch((), partial(_guarded, self._run, raw_call))
 
-    def run(self, event: object = None) -> object:
+    def _run(self, raw_call: Any, event: object = None) -> None:
+        gathering = 0 < self._room < self._room_before and self.slots.busy()
         self._due = True
-        while self.requests:
-            _guarded(*self.requests.popleft())
-        self._due = False
-        for _ in range(len(self.replies)):
-            _guarded(_send, *self.replies.popleft())
-        return _HANDLED
+        if not gathering:
+            self._room = _MOST_GATHERED_BYTES
+            while self._requests:
+                _guarded(*self._requests.popleft())
+        self._due, self._room_before = False, self._room
+        for _ in range(len(self._replies)):
+            _guarded(_Call.send, *self._replies.popleft())
+        if gathering:
+            self._run_soon(raw_call)
+        self.slots.fill()
 
 
 def _guarded(action: Callable[..., object], *arguments: object) -> object:
@@ -109,11 +155,12 @@ def _guarded(action: Callable[..., object], *arguments: object) -> object:
 
 class _Method:
     def __init__(
-        self, state: Any, path: str, handler: Handler, slots: ReadSlots, phases: _Phases
+        self, state: Any, path: str, handler: Handler, shed_reply: Reply | None, loop: _Loop
     ) -> None:
-        self._state, self._path, self._handler = state, path, handler
-        self._slots, self._phases = slots, phases
+        self._state, self._path = state, path
+        self.handler, self.shed_reply, self.loop = handler, shed_reply, loop
         self._tag = partial(_guarded, self._accepted)
+        state.server.register_method(path)
 
     def accept_another(self) -> None:
         queue = self._state.completion_queue
@@ -125,56 +172,77 @@ class _Method:
     def _accepted(self, event: Any) -> None:
         if event.success:
             self.accept_another()
-            call = _Call(event, self._slots, self._phases)
-            start(self._handler(call), call.reply)
+            self.loop.slots.acquire(_Call(event, self))
 
 
 class _Call:
-    __slots__ = ("_phases", "_raw", "_resume", "_slots", "deadline", "headers")
+    __slots__ = (
+        "_loop",
+        "_metadata",
+        "_method",
+        "_raw",
+        "_resume",
+        "_unread",
+        "arrived",
+        "deadline",
+        "headers",
+    )
+    headers: Headers
 
-    def __init__(self, event: Any, slots: ReadSlots, phases: _Phases) -> None:
-        self._raw, self._slots, self._phases = event.call, slots, phases
-        self.headers: Mapping[str, str] = header_map(event.invocation_metadata)
-        self.deadline: float = event.call_details.deadline - time.time() + time.monotonic()
+    def __init__(self, event: Any, method: _Method) -> None:
+        self._raw, self._metadata = event.call, event.invocation_metadata
+        self._method, self._loop, self._unread = method, method.loop, True
+        self.arrived = time.monotonic()
+        # Some of the time is kept for the reply, which would be useless if it arrived late.
+        left: float = event.call_details.deadline - time.time()
+        self.deadline = self.arrived + left - min(left / 4, _LONGEST_REPLY_SECONDS)
+
+    def peer(self) -> object:
+        """Connections to a Unix socket all have one address, so each call counts as its own."""
+        peer = self._raw.peer()
+        return self if peer.startswith(b"unix") else peer
+
+    def shed(self) -> None:
+        if self._unread and (raw := self._raw):
+            self._unread = False
+            if self._method.shed_reply and not hasattr(self, "headers"):  # It has not begun.
+                _send(raw, self._method.shed_reply)
+            else:
+                raw.cancel(_cygrpc.StatusCode.unavailable, OVERLOADED)
+            self._loop.on_shed()
+
+    def begin(self) -> None:
+        self.headers = header_map(self._metadata)
+        start(self._method.handler(self), self._finish)
 
     def receive(self) -> Awaitable[bytes]:
-        return completion(self._wait_for_slot)
+        return completion(self._read)
 
-    def _wait_for_slot(self, resume: Resume[bytes]) -> None:
+    def _read(self, resume: Resume[bytes]) -> None:
         self._resume = resume
-        self._slots.acquire(self)
-
-    def read(self) -> None:
         tag = partial(_guarded, self._received)
         self._raw.start_server_batch((_cygrpc.ReceiveMessageOperation(0),), tag)
 
     def _received(self, event: Any) -> None:
         message = event.batch_operations[0].message()
-        self._phases.requests.append(
-            (self._resume, request_never_came() if message is None else message)
-        )
+        outcome = request_never_came() if message is None else message
+        resume, was_shed, self._unread = self._resume, not self._unread, False
         del self._resume
-        if self._slots.release(self):
-            self._phases.run_soon(self._raw)
-        else:  # No other request is on its way, so there is nothing to wait for.
-            self._phases.run()
+        self._loop.slots.release(self)
+        self._loop.add_request(self._raw, resume, Overloaded() if was_shed else outcome)
 
-    def peer(self) -> object:
-        return self._raw.peer()
-
-    def cancel(self) -> None:
-        if raw := self._raw:
-            raw.cancel(_cygrpc.StatusCode.unavailable, OVERLOADED)
-
-    def reply(self, reply: Reply | Exception) -> None:
-        """Any thread may call this."""
+    def _finish(self, reply: Reply | Exception) -> None:
+        """Runs on whichever thread the handler ended on."""
         if isinstance(reply, Exception):
             log.error("a handler raised", exc_info=reply)
             reply = _INTERNAL
+        self._loop.add_reply(self._raw, self, reply)
+
+    def send(self, reply: Reply) -> None:
         # gRPC cannot finish shutting down while anything still refers to one of its calls.
         raw, self._raw = self._raw, None
-        self._phases.replies.append((raw, reply))
-        self._phases.run_soon(raw)
+        self._loop.slots.release(self)  # The handler may have answered without reading.
+        _send(raw, reply)
 
 
 def _send(raw_call: Any, reply: Reply) -> None:

@@ -5,7 +5,7 @@ so a watch that ends as another begins freezes the whole server. Nothing here wa
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,10 +14,11 @@ from google.protobuf.message import DecodeError
 from grpc_health.v1 import health_pb2
 
 from authz import AuthzError, NotFound
+from authz.scheduling.tasks import wait
 
 from .calls import Call, Handler, Reply
-from .statuses import abort, failure
-from .threaded import Threads
+from .statuses import failure
+from .threaded import ThreadedCall, Threads, stream_handler
 
 _messages: Any = health_pb2
 _Response = _messages.HealthCheckResponse
@@ -26,12 +27,10 @@ SERVICE = "grpc.health.v1.Health"
 _THREADS = 256
 _BACKLOG = 2048
 
-Send = Callable[[Any], None]  # None ends the stream
-
 
 class _Watcher:
-    def __init__(self, status: Callable[[], int], send: Send) -> None:
-        self._status, self._send = status, send
+    def __init__(self, status: Callable[[], int], call: ThreadedCall) -> None:
+        self._status, self._call = status, call
         self._told: int | None = None
         self._sending = threading.Lock()
 
@@ -40,13 +39,13 @@ class _Watcher:
         while self._told != self._status() and self._sending.acquire(blocking=False):
             try:
                 self._told = self._status()
-                self._send(_Response(status=self._told))
+                self._call.send(_Response(status=self._told).SerializeToString())
             finally:
                 self._sending.release()
 
     def end(self) -> None:
         self.update()
-        self._send(None)
+        self._call.end(Reply(None))
 
 
 class Health:
@@ -55,13 +54,8 @@ class Health:
         self._ready = False
         self._watchers: set[_Watcher] = set()
         self._threads = Threads("authz-health-watch", threads=_THREADS, backlog=_BACKLOG)
-        watch: Any = partial(self._watch)
-        watch.experimental_non_blocking = True  # Otherwise each watch would keep its thread.
-        watch.experimental_thread_pool = self._threads
-        handler = grpc.stream_stream_rpc_method_handler(
-            watch, _messages.HealthCheckRequest.FromString, _Response.SerializeToString
-        )
-        server.add_registered_method_handlers(SERVICE, {"Watch": handler})
+        watch = stream_handler(self._watch, self._threads)
+        server.add_registered_method_handlers(SERVICE, {"Watch": watch})
 
     def handlers(self) -> dict[str, Handler]:
         return {
@@ -91,15 +85,18 @@ class Health:
         response = _Response(status=self._status())
         return _messages.HealthListResponse(statuses=dict.fromkeys(self._names, response))
 
-    def _watch(self, requests: Iterator[Any], context: grpc.ServicerContext, send: Send) -> None:
+    def _watch(self, call: ThreadedCall) -> None:
+        """Returns at once, so a watch holds no thread."""
         try:
-            known = self._threads.first_message(requests, context).service in self._names
-        except AuthzError as error:
-            abort(context, error)
-        watcher = _Watcher(self._status if known else lambda: _Response.SERVICE_UNKNOWN, send)
+            service = _messages.HealthCheckRequest.FromString(wait(call.receive())).service
+        except (AuthzError, DecodeError) as error:
+            call.end(_failure(error))
+            return
+        known = service in self._names
+        watcher = _Watcher(self._status if known else lambda: _Response.SERVICE_UNKNOWN, call)
         self._watchers.add(watcher)
         forget = partial(self._watchers.discard, watcher)
-        if not context.add_callback(forget):  # The call has already ended.
+        if not call.context.add_callback(forget):  # The call has already ended.
             forget()
         watcher.update()
 
@@ -115,7 +112,11 @@ class Health:
 async def _answer(respond: Callable[[bytes], Any], call: Call) -> Reply:
     try:
         return Reply(respond(await call.receive()).SerializeToString())
-    except DecodeError:
+    except (AuthzError, DecodeError) as error:
+        return _failure(error)
+
+
+def _failure(error: AuthzError | DecodeError) -> Reply:
+    if isinstance(error, DecodeError):
         return Reply(None, (), grpc.StatusCode.INVALID_ARGUMENT, "the request is not valid")
-    except AuthzError as error:
-        return failure(error)
+    return failure(error)

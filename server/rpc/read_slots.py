@@ -1,40 +1,44 @@
-"""Limits how many requests are being read at once, which bounds the memory that gRPC buffers.
+"""Decides which accepted calls are read next, and which are shed unread.
 
 gRPC takes in a whole message once it is asked for one, and does not say its size beforehand. Until
-then, flow control holds the sender back. A small request has already arrived when it is asked for,
-so it holds a slot for only an instant. Only large or half-sent requests make others wait.
+then, flow control holds the sender back. So a limit on reads bounds the memory that gRPC buffers.
 
-A few slots are shared. When they are full, each connection can still have one slot of its own, so
-one connection's slow calls do not delay another's.
+A few slots are shared. When they are full, each connection can still have one slot of its own, and
+the rest of its calls wait. Connections take turns, so one's flood or stall does not delay another.
+A waiting call is shed once a third of its time has gone, which leaves the others enough to finish.
 """
 
 import threading
 from collections import OrderedDict, deque
+from itertools import filterfalse
 from time import monotonic
 from typing import Protocol
 
 from .calls import RECEIVE_SECONDS
 
 _SHARED_SLOTS = 16
-_OWN_SLOTS = 32
-_MOST_WAITING = 1024  # Each has up to 64 KiB buffered.
+_OWN_SLOTS = 16
+_MOST_WAITING = 3072  # Each can have one flow-control window buffered.
 # When there are no slots left for new connections, a request has this long to arrive.
 _CROWDED_SECONDS = 0.1
 
 
 class Reader(Protocol):
-    def read(self) -> None:
-        """Starts reading. `release` follows when the read ends, for any reason."""
+    arrived: float
+    deadline: float
+
+    def begin(self) -> None:
+        """Starts the call in a slot. `release` must follow, once the slot is no longer needed."""
 
     def peer(self) -> object:
         """Identifies the connection."""
 
-    def cancel(self) -> None:
-        """Ends the call as UNAVAILABLE. Any thread may call this."""
+    def shed(self) -> None:
+        """Ends the call as UNAVAILABLE, unless it has been read. Any thread may call this."""
 
 
 class ReadSlots:
-    """Only the serving thread may call `acquire` and `release`."""
+    """Only the serving thread may call `acquire`, `release` and `fill`."""
 
     def __init__(self) -> None:
         self._shared: dict[Reader, float] = {}  # each with the time when it began
@@ -49,70 +53,86 @@ class ReadSlots:
         self._closed.set()
 
     def acquire(self, call: Reader) -> None:
-        if len(self._shared) < _SHARED_SLOTS:
-            self._shared[call] = monotonic()
-            call.read()
+        if len(self._shared) < _SHARED_SLOTS and not self._waiting:
+            self._shared[call] = call.arrived
+            call.begin()
             return
         peer = call.peer()
-        self._waiting.setdefault(peer, deque()).append(call)
+        if peer not in self._waiting:
+            self._waiting[peer] = deque()
+        self._waiting[peer].append(call)
         self._waiting_count += 1
-        if peer not in self._served and not self._give_own_slot(peer):
-            self._cancel_crowding(most=1)
+        if peer not in self._served:
+            if len(self._own) < _OWN_SLOTS:
+                self._give_own_slot(peer)
+            else:
+                self._shed_crowding(most=1)
         if self._waiting_count > _MOST_WAITING:
-            shed = self._next_of(peer if len(self._waiting.get(peer, ())) > 1 else self._first())
-            shed.cancel()
-            shed.read()  # The read fails at once, which ends the call's task.
+            busy = len(self._waiting.get(peer, ())) * len(self._waiting) >= _MOST_WAITING
+            if not busy:
+                peer = max(self._waiting, key=lambda each: len(self._waiting[each]))
+            self._next_of(peer).shed()
 
-    def release(self, call: Reader) -> bool:
-        """Returns whether any other request is being read."""
-        if self._shared.pop(call, None) is not None:
-            if self._waiting:
-                self.acquire(self._next_of(self._first()))
-        elif slot := self._own.pop(call, None):
+    def release(self, call: Reader) -> None:
+        if self._shared.pop(call, None) is None and (slot := self._own.pop(call, None)):
             self._served.remove(slot[1])
-            if slot[1] in self._waiting:
-                self._waiting.move_to_end(slot[1], last=False)
-            # The newest connection goes first, because it is the least likely to be stalled.
-            for peer in reversed(self._waiting):
-                if peer not in self._served:
-                    self._give_own_slot(peer)
-                    break
-        return bool(self._shared)
 
-    def _give_own_slot(self, peer: object) -> bool:
-        if len(self._own) >= _OWN_SLOTS:
-            return False
-        call = self._next_of(peer)
-        self._own[call] = monotonic(), peer
-        self._served.add(peer)
-        call.read()
-        return True
+    def busy(self) -> bool:
+        """Whether any call is being read, or waiting to be."""
+        return bool(self._shared or self._own or self._waiting)
 
-    def _first(self) -> object:
-        return next(iter(self._waiting))
+    def fill(self) -> None:
+        """Gives the free slots to waiting calls."""
+        now = monotonic()
+        while self._waiting and len(self._shared) < _SHARED_SLOTS:
+            if call := self._next_in_time(next(iter(self._waiting)), now):
+                self._shared[call] = now
+                call.begin()
+        # The newest connection goes first, because it is the least likely to be stalled.
+        while len(self._own) < _OWN_SLOTS and (
+            peer := next(filterfalse(self._served.__contains__, reversed(self._waiting)), None)
+        ):
+            self._give_own_slot(peer)
+
+    def _give_own_slot(self, peer: object) -> None:
+        if call := self._next_in_time(peer, now := monotonic()):
+            self._own[call] = now, peer
+            self._served.add(peer)
+            call.begin()
+
+    def _next_in_time(self, peer: object, now: float) -> Reader | None:
+        while peer in self._waiting:
+            call = self._next_of(peer)
+            if call.deadline - now > 2 * (now - call.arrived):
+                return call
+            call.shed()
+        return None
 
     def _next_of(self, peer: object) -> Reader:
-        call = self._waiting[peer].popleft()
+        calls = self._waiting[peer]
+        call = calls.popleft()
         self._waiting_count -= 1
-        if not self._waiting[peer]:
+        if calls:
+            self._waiting.move_to_end(peer)
+        else:
             del self._waiting[peer]
         return call
 
-    def _cancel_crowding(self, most: int) -> None:
+    def _shed_crowding(self, most: int) -> None:
         too_old = monotonic() - _CROWDED_SECONDS
-        for call, (began, _) in list(self._own.items())[:most]:
+        for call, (began, _) in list(self._own.copy().items())[:most]:
             if began < too_old:
-                call.cancel()
+                call.shed()
 
     def _watch(self) -> None:
         while not self._closed.wait(_CROWDED_SECONDS):
-            self._cancel_stalled()
+            self._shed_stalled()
 
-    def _cancel_stalled(self) -> None:
+    def _shed_stalled(self) -> None:
         if len(self._own) >= _OWN_SLOTS and self._waiting:
-            self._cancel_crowding(most=_OWN_SLOTS)
+            self._shed_crowding(most=_OWN_SLOTS)
         too_old = monotonic() - RECEIVE_SECONDS
         own = {call: began for call, (began, _) in self._own.copy().items()}
         for call, began in (self._shared | own).items():
             if began < too_old:
-                call.cancel()
+                call.shed()

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
@@ -11,12 +12,12 @@ import grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from authz import FailedPrecondition
+from authz.errors import Overloaded
 from authz.transport.protobuf import SERVICES
 
 from ..dispatch.dispatcher import Dispatcher
 from . import completion_queue, health, services, threaded
-from .calls import Handler
-from .read_slots import ReadSlots
+from .calls import Handler, Reply
 from .streams import Streams
 
 log = logging.getLogger("authz")
@@ -34,6 +35,7 @@ _OPTIONS = (
     ("grpc.max_connection_age_ms", _CONNECTION_AGE_SECONDS * 1000),
     # Probing would widen every call's window to megabytes, which gRPC buffers before we ask.
     ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 16 * 1024),
 )
 
 
@@ -47,6 +49,7 @@ class GrpcServer:
         shared: bool = False,
     ) -> None:
         self._resources = ExitStack()
+        self._shed_replies: dict[str, Reply] = {}
         # Every handler names its own threads, so the server needs none.
         self._server = grpc.server(None, options=[*_OPTIONS, ("grpc.so_reuseport", shared)])  # type: ignore[arg-type]
         self._reflections = Streams(dispatcher, "authz-reflection")
@@ -56,6 +59,7 @@ class GrpcServer:
             from . import envoy
 
             names += envoy.SERVICES
+            self._shed_replies = envoy.SHED_REPLIES
             handlers |= envoy.add_services(self._server, dispatcher, self._access_logs)
         self._health = health.Health(self._server, ["", *names])
         self._add_reflection([*names, health.SERVICE, reflection.SERVICE_NAME])
@@ -70,7 +74,7 @@ class GrpcServer:
             raise FailedPrecondition(f"cannot listen on {address}") from None
         self.report(bool(dispatcher.readiness()))
         # Health needs no key, so it gets slots or threads that no keyed call depends on.
-        self._start(handlers, self._health.handlers())
+        self._start(dispatcher, handlers, self._health.handlers())
 
     def report(self, ready: bool) -> None:
         self._health.report(ready)
@@ -83,7 +87,7 @@ class GrpcServer:
         stopped.wait()
         self._resources.close()
 
-    def _start(self, *groups: dict[str, Handler]) -> None:
+    def _start(self, dispatcher: Dispatcher, *groups: dict[str, Handler]) -> None:
         try:
             completion_queue.self_test()
         except Exception as error:
@@ -98,11 +102,10 @@ class GrpcServer:
                 self._resources.callback(threads.close)
             self._server.start()
             return
-        served: dict[str, tuple[Handler, ReadSlots]] = {}
-        for group in groups:
-            self._resources.callback((slots := ReadSlots()).close)
-            served |= {path: (handler, slots) for path, handler in group.items()}
-        completion_queue.serve(self._server, served)
+        on_shed = partial(dispatcher.note_failure, Overloaded(), "unread", None)
+        self._resources.callback(
+            completion_queue.serve(self._server, groups, on_shed, self._shed_replies)
+        )
 
     def _add_reflection(self, names: list[str]) -> None:
         servicer = reflection.ReflectionServicer(names)

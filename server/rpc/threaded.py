@@ -6,6 +6,7 @@ They serve the streams, and serve everything if the completion queue fails its s
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -15,12 +16,15 @@ from authz.errors import Overloaded
 from authz.scheduling.tasks import wait
 from authz.transport.headers import header_map
 
-from .calls import RECEIVE_SECONDS, Handler, request_never_came
+from .calls import RECEIVE_SECONDS, Handler, Reply, request_never_came
+from .statuses import failure
 
 _SHEDDING_THREADS = 4
 _THREADS = 128
 _BACKLOG = 1024
 _CROWDED_SECONDS = 0.1
+
+Send = Callable[[Any], None]  # Sending None ends the call.
 
 _this_thread = threading.local()
 
@@ -37,9 +41,9 @@ class Threads(ThreadPoolExecutor):
         self._shedders = ThreadPoolExecutor(_SHEDDING_THREADS, f"{name}-shed", setattr, shedding)
         self._room = threading.Semaphore(threads + backlog)
         self._most_reading = threads // 2
-        self._reading: dict[grpc.ServicerContext, float] = {}
+        self._reading: dict[Callable[[Reply], None], float] = {}
         self._closed = threading.Event()
-        threading.Thread(target=self._cancel_stalled, name=f"{name}-timeouts", daemon=True).start()
+        threading.Thread(target=self._shed_stalled, name=f"{name}-timeouts", daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
@@ -59,25 +63,27 @@ class Threads(ThreadPoolExecutor):
         future.add_done_callback(lambda _: self._room.release())
         return future
 
-    def first_message(self, messages: Iterator[Any], context: grpc.ServicerContext) -> Any:
-        """Waits for a call's request, but not for long if many threads are doing the same."""
+    def first_message(self, messages: Iterator[Any], end: Callable[[Reply], None]) -> Any:
+        """Waits for a call's request. Calls `end` from another thread if it takes too long."""
         refuse_if_shed()
-        self._reading[context] = monotonic()
+        self._reading[end] = monotonic()
         try:
-            return next(messages)
-        except (StopIteration, grpc.RpcError):
-            raise request_never_came() from None
-        finally:
-            del self._reading[context]
+            message = next(messages, None)
+        except grpc.RpcError:
+            message = None
+        if self._reading.pop(end, None) is None:
+            raise Overloaded
+        if message is None:
+            raise request_never_came()
+        return message
 
-    def _cancel_stalled(self) -> None:
+    def _shed_stalled(self) -> None:
         while not self._closed.wait(_CROWDED_SECONDS):
             crowded = len(self._reading) > self._most_reading
             too_old = monotonic() - (_CROWDED_SECONDS if crowded else RECEIVE_SECONDS)
-            for context in [
-                each for each, began in self._reading.copy().items() if began < too_old
-            ]:
-                context.cancel()
+            for end in [each for each, began in self._reading.copy().items() if began < too_old]:
+                if self._reading.pop(end, None):
+                    end(failure(Overloaded()))
 
 
 def refuse_if_shed() -> None:
@@ -89,30 +95,52 @@ def add_unary_handlers(server: grpc.Server, handlers: Mapping[str, Handler], nam
     threads = Threads(name, threads=_THREADS, backlog=_BACKLOG)
     for path, handler in handlers.items():
         _, service, method = path.split("/")
-        server.add_registered_method_handlers(service, {method: _unary(handler, threads)})
+        server.add_registered_method_handlers(
+            service, {method: stream_handler(partial(_answer, handler), threads)}
+        )
     return threads
 
 
-class _Call:
-    def __init__(self, messages: Iterator[bytes], context: grpc.ServicerContext, threads: Threads):
-        self._messages, self._context, self._threads = messages, context, threads
+def stream_handler(
+    handle: Callable[["ThreadedCall"], None], threads: Threads
+) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    """Takes a call as a stream each way, which is the same on the wire.
+
+    With a unary handler, grpcio would wait for the request before the caller was admitted, so
+    strangers could hold every thread. And only this kind of handler can end from another thread.
+    """
+
+    def run(messages: Iterator[bytes], context: grpc.ServicerContext, send: Send) -> None:
+        handle(ThreadedCall(messages, context, send, threads))
+
+    run.experimental_non_blocking = True  # type: ignore[attr-defined]
+    run.experimental_thread_pool = threads  # type: ignore[attr-defined]
+    return grpc.stream_stream_rpc_method_handler(run)
+
+
+class ThreadedCall:
+    def __init__(
+        self, messages: Iterator[bytes], context: grpc.ServicerContext, send: Send, threads: Threads
+    ) -> None:
+        self._messages, self._threads, self.context, self.send = messages, threads, context, send
+        self._ended = threading.Lock()
         self.headers: Mapping[str, str] = header_map(context.invocation_metadata())
         self.deadline = monotonic() + context.time_remaining()
 
     async def receive(self) -> bytes:
-        message: bytes = self._threads.first_message(self._messages, self._context)
+        message: bytes = self._threads.first_message(self._messages, self.end)
         return message
 
+    def end(self, reply: Reply) -> None:
+        """Only the first reply counts."""
+        if self._ended.acquire(blocking=False):
+            self.context.set_trailing_metadata(reply.trailers)
+            self.context.set_code(reply.code)
+            self.context.set_details(reply.details)
+            if reply.message is not None:
+                self.send(reply.message)
+            self.send(None)
 
-def _unary(handler: Handler, threads: Threads) -> "grpc.RpcMethodHandler[Any, Any]":
-    def handle(messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
-        reply = wait(handler(_Call(messages, context, threads)))
-        context.set_trailing_metadata(reply.trailers)
-        if reply.message is None:
-            context.abort(reply.code, reply.details)
-        return reply.message
 
-    handle.experimental_thread_pool = threads  # type: ignore[attr-defined]
-    # A stream of one message is the same on the wire. With a unary handler, grpcio would wait for
-    # the message before the caller was admitted, so strangers could hold every thread.
-    return grpc.stream_unary_rpc_method_handler(handle)
+def _answer(handler: Handler, call: ThreadedCall) -> None:
+    call.end(wait(handler(call)))

@@ -47,7 +47,8 @@ def room_for_four(monkeypatch):
 @pytest.fixture
 def server(way, db, tenants, gate, monkeypatch):
     monkeypatch.setattr(batch_queue, "TIMEOUT_SECONDS", 60)
-    with Embedded(db, tokens=tenants, http=True, on_commit=gate) as server:
+    # With this retention nothing is pruned, so only the tests' own calls reach the gate.
+    with Embedded(db, tokens=tenants, http=True, on_commit=gate, retention_days=10**5) as server:
         yield server
 
 
@@ -130,7 +131,6 @@ def test_a_full_queue_drops_the_busiest_tenants_call(server, connection, hold_wr
     assert charged(server.authority) == ["busy"] * 3 + ["quiet"] * 2
 
 
-@pytest.mark.xfail(strict=True, reason="every call waits for the policy as the same owner")
 @only_the_queue
 @pytest.mark.stores("postgres")
 @pytest.mark.usefixtures("room_for_four")
@@ -162,7 +162,6 @@ def test_a_quiet_tenant_waits_for_one_of_a_busy_tenants_batches(
     assert sizes == [1, 300, 1, 300, 300]
 
 
-@pytest.mark.xfail(strict=True, reason="a job that is larger than its queue is always shed")
 def test_an_idle_library_does_not_shed_a_valid_batch(db):
     with Authority(db) as authority:
         checks = [CheckRequest(capability="theme", content="x" * MIB)] * 65
@@ -199,7 +198,6 @@ def test_json_of_millions_of_items_is_refused_in_bounded_memory(tmp_path):
         assert peak_bytes(server.process.pid) < 400 * MIB
 
 
-@pytest.mark.xfail(strict=True, reason="they are all joined, in quadratic time")
 @only_the_queue
 def test_a_request_from_envoy_with_far_too_many_headers_is_refused(connection):
     payload = envoy_request(header_map={"headers": [{"key": "a"}] * 70_000})
@@ -222,14 +220,8 @@ def traced_bytes():
     "kind",
     [
         "ascii",
-        pytest.param(
-            "emoji",
-            marks=pytest.mark.xfail(strict=True, reason="each character then takes four bytes"),
-        ),
-        pytest.param(
-            "ignored body",
-            marks=pytest.mark.xfail(strict=True, reason="the body is kept, and not counted"),
-        ),
+        pytest.param("emoji"),
+        pytest.param("ignored body"),
     ],
 )
 def test_a_waiting_call_counts_the_memory_that_it_holds(
@@ -257,11 +249,7 @@ def test_a_waiting_call_counts_the_memory_that_it_holds(
     [
         ({}, "OK"),
         ({"units": -1}, "INVALID_ARGUMENT"),
-        pytest.param(
-            {"idempotency_key": "used", "units": 1},
-            "ALREADY_EXISTS",
-            marks=pytest.mark.xfail(strict=True, reason="post_all keeps the error in a cycle"),
-        ),
+        pytest.param({"idempotency_key": "used", "units": 1}, "ALREADY_EXISTS"),
     ],
     ids=["allowed", "invalid", "misused key"],
 )
@@ -323,7 +311,6 @@ def test_a_strangers_half_sent_calls_hold_up_no_check_on_a_shared_connection(db,
         assert connection.call("check", capability="a")["reason"] == "REASON_TOKEN_MISSING"
 
 
-@pytest.mark.xfail(strict=True, reason="every connection to a Unix socket has the same peer")
 def test_half_sent_calls_hold_up_no_other_connection_to_a_unix_socket(tmp_path_factory):
     folder = tmp_path_factory.mktemp("s")  # A socket's path has to be short.
     with (

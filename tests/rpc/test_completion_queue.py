@@ -13,7 +13,6 @@ from grpc._cython import cygrpc
 from authz.scheduling.tasks import completion
 from authz_server.rpc import completion_queue
 from authz_server.rpc.calls import Reply
-from authz_server.rpc.read_slots import ReadSlots
 from tests.support.doors import Connection
 
 
@@ -57,9 +56,10 @@ def begin(monkeypatch):
     monkeypatch.setattr(logging.getLogger("authz"), "disabled", True)
     server = grpc.server(None)
     address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
-    with closing(ReadSlots()) as slots, closing(Connection(address)) as connection:
+    with closing(Connection(address)) as connection:
         handlers = echo, echo_from_another_thread, *BROKEN
-        completion_queue.serve(server, {f"/t/{each.__name__}": (each, slots) for each in handlers})
+        paths = {f"/t/{each.__name__}": each for each in handlers}
+        close = completion_queue.serve(server, [paths], lambda: None, {})
         gc.disable()
         try:
             yield lambda handler, payload=b"": connection.channel.unary_unary(
@@ -68,6 +68,7 @@ def begin(monkeypatch):
             assert server.stop(10).wait(5), "something still refers to a call"
         finally:
             gc.enable()
+            close()
             server.stop(0)
 
 
@@ -86,7 +87,6 @@ def test_a_broken_handler_fails_its_own_calls_only(begin, handler):
     assert begin(echo, b"alive").result() == b"alive"
 
 
-@pytest.mark.xfail(strict=True, reason="the self-test never cancels a call")
 def test_the_self_test_notices_a_private_name_that_only_shedding_uses(monkeypatch):
     completion_queue.self_test()
     names = {name: value for name, value in vars(cygrpc).items() if name != "StatusCode"}

@@ -1,3 +1,5 @@
+from math import inf
+
 import pytest
 
 from authz_server.rpc import read_slots
@@ -9,14 +11,15 @@ from tests.support.programs import eventually
 class Reader:
     def __init__(self, connection):
         self.connection, self.reads, self.cancelled = connection, 0, False
+        self.arrived, self.deadline = read_slots.monotonic(), inf
 
-    def read(self):
+    def begin(self):
         self.reads += 1
 
     def peer(self):
         return self.connection
 
-    def cancel(self):
+    def shed(self):
         self.cancelled = True
 
 
@@ -41,6 +44,7 @@ def test_a_connection_that_fills_the_shared_slots_does_not_delay_another(slots):
     first, second = arrive(slots, "bb")
     assert (first.reads, second.reads) == (1, 0)
     slots.release(first)
+    slots.fill()
     assert second.reads == 1
 
 
@@ -53,20 +57,31 @@ def test_each_call_is_read_once_within_the_limit_and_no_slot_leaks(slots, connec
         assert sum(call.reads for call in calls) == most
         while reading := [call for call in left if call.reads]:
             assert len(reading) <= most
-            others_are_reading = slots.release(reading[end])
+            slots.release(reading[end])
+            slots.fill()
             left = [call for call in left if call is not reading[end]]
         assert {(call.reads, call.cancelled) for call in calls} == {(1, False)}
-        assert not others_are_reading
+        assert not slots.busy()
+
+
+def test_a_call_that_has_waited_a_third_of_its_time_is_shed_unread(slots, clock):
+    reading = arrive(slots, "a" * (_SHARED_SLOTS + 1))
+    late, timely = arrive(slots, "aa")
+    late.deadline, timely.deadline = clock.now + 2.9, clock.now + 3.1
+    clock.advance(1)
+    slots.release(reading[0])
+    slots.fill()
+    assert [(call.reads, call.cancelled) for call in (late, timely)] == [(0, True), (1, False)]
 
 
 def test_calls_past_the_limit_on_waiting_are_shed(slots):
     calls = arrive(slots, "a" * (_SHARED_SLOTS + 1 + _MOST_WAITING + 5))
-    assert [call.reads for call in calls if call.cancelled] == [1] * 5
+    assert [call.reads for call in calls if call.cancelled] == [0] * 5
 
 
 @pytest.mark.parametrize(
     "count",
-    [2, pytest.param(5, marks=pytest.mark.xfail(strict=True, reason="the newcomer is shed"))],
+    [2, pytest.param(5)],
 )
 def test_the_connection_with_the_most_waiting_is_the_one_that_is_shed(slots, count):
     arrive(slots, "a" * (_SHARED_SLOTS + 1 + _MOST_WAITING))
@@ -88,4 +103,5 @@ def test_a_stalled_connection_gives_way_to_a_new_one_when_no_slot_is_left(slots,
     (new,) = arrive(slots, "b")
     assert (oldest.cancelled, new.reads) == (True, 0)
     slots.release(oldest)
+    slots.fill()
     assert new.reads == 1

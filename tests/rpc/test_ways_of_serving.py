@@ -116,7 +116,7 @@ def test_a_call_that_ends_without_a_request_is_invalid(connection, path):
 
 @pytest.mark.parametrize(
     "way",
-    ["queue", pytest.param("threads", marks=pytest.mark.xfail(strict=True, reason="CANCELLED"))],
+    ["queue", pytest.param("threads")],
     indirect=True,
 )
 def test_a_request_that_never_arrives_is_shed_as_unavailable(way, connection, monkeypatch):

@@ -143,7 +143,6 @@ def test_a_job_that_stays_blocked_times_out(bench):
     assert bench.answer("a1") is Unavailable
 
 
-@pytest.mark.xfail(strict=True, reason="a newer blocked job is put in front, and hides the older")
 def test_a_blocked_job_times_out_though_a_newer_one_is_blocked_too(bench):
     bench.locked |= {"a1", "a2"}
     bench.submit("a1")
@@ -158,7 +157,6 @@ def test_a_blocked_job_times_out_though_a_newer_one_is_blocked_too(bench):
         assert bench.answers["a1"]
 
 
-@pytest.mark.xfail(strict=True, reason="the margin shrinks only when a batch is handled")
 def test_a_slow_batch_long_ago_does_not_make_an_idle_queue_shed(bench):
     with bench.held():
         bench.now = 1

@@ -17,8 +17,21 @@ def push(queue, names, memory=1):
     return " ".join(dropped.name for job in jobs for dropped in queue.push(job))
 
 
-def drain(queue, fits=lambda job: True, skipping=()):
-    return " ".join(job.name for job in iter(lambda: queue.pop(fits, skipping), None))
+def pop(queue, most=1, skipping=()):
+    return queue.pop_batch(most, lambda first, other: True, skipping)
+
+
+def drain(queue, skipping=()):
+    return " ".join(job.name for job in pop(queue, 1000, skipping))
+
+
+def test_a_large_job_goes_alone_and_small_ones_do_not_wait_behind_the_next():
+    queue = FairQueue(100)
+    for name in ("a1", "a2"):
+        queue.push(Job(name, Ticket("a", size=9, memory=1)))
+    push(queue, "b1 b2 b3")
+    batches = [[job.name for job in pop(queue, most=4)] for _ in range(3)]
+    assert batches == [["a1"], ["b1", "b2", "b3"], ["a2"]]
 
 
 def test_owners_take_turns_and_keep_their_order():
@@ -43,17 +56,10 @@ def test_a_skipped_owner_holds_up_nobody():
     assert drain(queue) == "a1 a2"
 
 
-def test_a_job_that_does_not_fit_keeps_its_turn():
-    queue = FairQueue(100)
-    push(queue, "a1 a2 b1")
-    assert drain(queue, lambda job: job.name != "b1") == "a1"
-    assert drain(queue) == "b1 a2"
-
-
 def test_a_job_that_is_put_back_goes_first_and_takes_up_room_again():
     queue = FairQueue(2)
     push(queue, "a1 a2")
-    queue.put_back(queue.pop(lambda job: True, ()))
+    queue.put_back(*pop(queue))
     assert push(queue, "a3") == "a3"
     assert drain(queue) == "a1 a2"
 
@@ -61,7 +67,7 @@ def test_a_job_that_is_put_back_goes_first_and_takes_up_room_again():
 def test_the_oldest_jobs_of_every_owner_can_be_taken():
     queue = FairQueue(100)
     push(queue, "a1 a2 a3 b1 c3")
-    taken = queue.pop_oldest_while(lambda job: job.name[1] < "3")
+    taken = queue.remove(lambda job: job.name[1] < "3")
     assert [job.name for job in taken] == ["a1", "a2", "b1"]
     assert drain(queue) == "a3 c3"
 
@@ -73,7 +79,7 @@ def test_the_queue_stays_in_bounds_and_gives_up_each_job_once(steps):
     for number, step in enumerate(steps):
         if step:
             inside.add(job := Job(str(number), Ticket(step[0], memory=step[1])))
-        for gone in filter(None, queue.push(job) if step else [queue.pop(lambda _: True, ())]):
+        for gone in queue.push(job) if step else pop(queue):
             inside.remove(gone)
         assert sum(each.ticket.memory for each in inside) <= 20
     assert sorted(drain(queue).split()) == sorted(each.name for each in inside)

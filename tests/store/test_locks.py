@@ -120,7 +120,6 @@ def test_a_check_that_times_out_behind_a_lock_is_never_charged(authority, db, mo
     assert charged(authority) == ["busy", "quiet"]
 
 
-@pytest.mark.xfail(strict=True, reason="giving up on a change marks the store as unusable")
 def test_a_change_that_gets_its_lock_too_late_fails_alone(authority, monkeypatch):
     monkeypatch.setattr(batch_queue, "_IDLE_SECONDS", 5)  # No probe clears the fault meanwhile.
     monkeypatch.setattr(writer, "_GIVE_UP_SECONDS", -1)

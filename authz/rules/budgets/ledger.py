@@ -1,8 +1,7 @@
 """What one transaction has read and changed, held in memory until it commits."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from operator import add, sub
+from collections.abc import Iterable, Sequence
 
 from authz.rules.budgets.events import Event, Share
 from authz.rules.budgets.limits import Spend
@@ -12,7 +11,6 @@ CounterKey = tuple[str, str, str]  # day, tenant, capability
 TotalKey = tuple[str, str, str, str, str]  # tenant, day, capability, provider, broker
 CircuitKey = tuple[str, str]  # capability, provider
 
-_NOTHING = Share(0, 0, 0, 0, 0)
 _CLOSED = Circuit()
 
 
@@ -29,14 +27,14 @@ class Ledger:
         self.counters = counters
         self.events: dict[str, Event] = {}
         self.events_by_key: dict[tuple[str, str], Event] = {}
-        self.circuits = circuits
+        self.set_circuits(circuits)
         for event in events:
             self._index(event)
 
         self.changed_counters: dict[CounterKey, Spend] = {}
         self.changed_events: dict[str, Event] = {}
         self.changed_circuits: dict[CircuitKey, Circuit] = {}
-        self.added_totals: dict[TotalKey, tuple[int, ...]] = defaultdict(lambda: _NOTHING)
+        self._shares: dict[TotalKey, list[Sequence[int]]] = defaultdict(list)
 
     def record(self, event: Event) -> None:
         """Charges a new event, or replaces an event's estimate with its settled amounts."""
@@ -44,29 +42,42 @@ class Ledger:
         used = self.counters[key].plus(event.spend)
         if estimate := self.events.get(event.reservation_id):
             used = used.minus(estimate.spend)
-            self._total(estimate, sub)
-        self._total(event, add)
+            for key_of_total, share in _shares_of(estimate):
+                self._shares[key_of_total].append([-amount for amount in share])
+        for key_of_total, share in _shares_of(event):
+            self._shares[key_of_total].append(share)
         self.counters[key] = self.changed_counters[key] = used
         self.changed_events[event.reservation_id] = event
         self._index(event)
 
+    def added_totals(self) -> dict[TotalKey, tuple[int, ...]]:
+        """What the recorded events add to each daily total."""
+        return {key: tuple(map(sum, zip(*each, strict=True))) for key, each in self._shares.items()}
+
+    def set_circuits(self, circuits: dict[CircuitKey, Circuit]) -> None:
+        self._circuits = circuits
+        self.has_open_circuit = bool(self.open_circuits())  # It may stay true after one closes.
+
     def circuit(self, capability: str, provider: str) -> Circuit:
-        return self.circuits.get((capability, provider), _CLOSED)
+        return self._circuits.get((capability, provider), _CLOSED)
 
     def open_circuits(self) -> set[CircuitKey]:
-        return {key for key, circuit in self.circuits.items() if circuit.is_open}
+        return {key for key, circuit in self._circuits.items() if circuit.is_open}
 
     def move_circuit(self, capability: str, provider: str, circuit: Circuit) -> None:
         if circuit != self.circuit(capability, provider):
             key = capability, provider
-            self.circuits[key] = self.changed_circuits[key] = circuit
+            self._circuits[key] = self.changed_circuits[key] = circuit
+            self.has_open_circuit |= circuit.is_open
 
     def _index(self, event: Event) -> None:
         self.events[event.reservation_id] = event
         if event.key_hash:
             self.events_by_key[event.tenant, event.key_hash] = event
 
-    def _total(self, event: Event, combine: Callable[[int, int], int]) -> None:
-        for provider, share in event.shares():
-            key = event.tenant, event.day, event.capability, provider, event.broker_id
-            self.added_totals[key] = tuple(map(combine, self.added_totals[key], share))
+
+def _shares_of(event: Event) -> list[tuple[TotalKey, Share]]:
+    tenant, day, capability = event.tenant, event.day, event.capability
+    return [
+        ((tenant, day, capability, name, event.broker_id), each) for name, each in event.shares()
+    ]

@@ -28,6 +28,7 @@ class Claim:
 
         metered = case.config.serving(request.capability)
         self.rungs = metered.rungs(only=request.provider)
+        self._enabled = tuple([p for p in self.rungs or () if is_enabled(p, case.config.providers)])
         self.units = metered.default_units if request.units is None else request.units
         self.cost_usd = request.cost_usd
         self.free = False
@@ -35,6 +36,7 @@ class Claim:
             self.free = bool(request.browser and request.browser.resource_owner)
             if case.obligations.max_session_cost_usd is not None:
                 self.cost_usd = case.obligations.max_session_cost_usd
+        self._usual_estimate = self._estimate(self._enabled)
 
         self.key_hash = self.fingerprint = None
         if request.idempotency_key:
@@ -44,15 +46,15 @@ class Claim:
 
     def usable_providers(self, ledger: Ledger) -> tuple[str, ...]:
         """The providers on the ladder that are enabled, and whose circuits admit a call."""
-        case = self.case
-        return tuple(
-            provider
-            for provider in self.rungs or ()
-            if is_enabled(provider, case.config.providers)
-            and ledger.circuit(case.request.capability, provider).admits(case.now)
-        )
+        if not ledger.has_open_circuit:
+            return self._enabled
+        capability, now = self.case.request.capability, self.case.now
+        return tuple(each for each in self._enabled if ledger.circuit(capability, each).admits(now))
 
     def estimate(self, providers: tuple[str, ...]) -> Spend:
+        return self._usual_estimate if providers is self._enabled else self._estimate(providers)
+
+    def _estimate(self, providers: tuple[str, ...]) -> Spend:
         if self.free:
             return Spend()
         price = self.case.config.providers.get(providers[0]) if providers else None

@@ -64,8 +64,9 @@ def _offer(claim: Claim, providers: tuple[str, ...], ledger: Ledger) -> tuple[tu
     offered = []
     for provider in providers:
         circuit = ledger.circuit(capability, provider)
-        circuit = circuit.after_admission(case.now, case.config.breakers)
-        ledger.move_circuit(capability, provider, circuit)
+        if circuit.is_open:
+            circuit = circuit.after_admission(case.now, case.config.breakers)
+            ledger.move_circuit(capability, provider, circuit)
         offered.append((provider, circuit.epoch))
     return tuple(offered)
 

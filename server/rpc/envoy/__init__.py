@@ -10,10 +10,12 @@ from ...dispatch.dispatcher import Dispatcher
 from ..calls import Handler
 from ..streams import Streams
 from .access_log import access_log_handler
-from .authorization import authorize
+from .authorization import authorize, overloaded
 
 _AUTHORIZATION = "envoy.service.auth.v3.Authorization"
 SERVICES = (_AUTHORIZATION, "envoy.service.accesslog.v3.AccessLogService")
+# Envoy may be set to allow on an RPC's error, so even a call that is shed gets an explicit denial.
+SHED_REPLIES = {f"/{_AUTHORIZATION}/Check": overloaded()}
 
 
 def add_services(

@@ -12,7 +12,7 @@ from envoy.config.core.v3.base_pb2 import HeaderValueOption
 from envoy.service.auth.v3.external_auth_pb2 import CheckRequest, CheckResponse
 from google.rpc import code_pb2
 
-from authz import AuthzError, Decision
+from authz import AuthzError, Decision, InvalidArgument
 from authz.errors import Overloaded
 from authz.transport.headers import AUTHORIZATION, REQUEST_ID, Headers, given_request_id, header_map
 from authz.transport.http_guard import body_size, rejection
@@ -21,6 +21,8 @@ from authz.values.fields import Name, one_of
 from ...dispatch.dispatcher import Dispatcher
 from ...dispatch.proxied import ProxiedRequest, Route, judge, upstream_headers
 from ..calls import Call, Reply
+
+_MOST_HEADERS = 1000  # Envoy's own default limit is 100.
 
 
 class EnvoyRoute(Route):
@@ -46,12 +48,18 @@ async def authorize(dispatcher: Dispatcher, call: Call) -> Reply:
     return Reply(response.SerializeToString())
 
 
+def overloaded() -> Reply:
+    return Reply(_deny(Overloaded(), "unread").SerializeToString())
+
+
 def _parse(payload: bytes, new_request_id: str) -> tuple[ProxiedRequest, dict[str, str]]:
     attributes = CheckRequest.FromString(payload).attributes
     return _proxied(attributes.request.http, new_request_id), dict(attributes.context_extensions)
 
 
 def _proxied(http: Any, new_request_id: str) -> ProxiedRequest:
+    if len(http.headers) + len(http.header_map.headers) > _MOST_HEADERS:
+        raise InvalidArgument.at("headers", f"are more than the limit of {_MOST_HEADERS:,}")
     raw = ((each.key, each.raw_value or each.value) for each in http.header_map.headers)
     headers = header_map((*http.headers.items(), *raw))
     body = http.raw_body or http.body.encode()

@@ -1,0 +1,37 @@
+"""The quick conversions of the hot path must agree with the general ones."""
+
+from datetime import UTC, datetime
+
+import msgspec
+import pytest
+
+from authz import Budget, CheckRequest, Decision, Obligations, Reason
+from authz.transport.checks import parse_check, serialise_decision
+from authz.transport.protobuf import RPCS, filled
+
+CHECK = RPCS["check"]
+MIDNIGHT = datetime(2030, 1, 16, tzinfo=UTC)
+# A new field fails the test below until it has a value here.
+VALUES = {
+    "tenant": "acme",
+    "reservation_id": "res_1",
+    "replayed": True,
+    "budget": Budget(MIDNIGHT, 0, 2, 0.5),
+    "providers": ("a", "b"),
+    "obligations": Obligations(url="https://example.com/"),
+}
+
+
+@pytest.mark.parametrize("count", range(len(VALUES) + 1))
+def test_a_decision_is_serialised_with_every_field(count):
+    assert {*VALUES, "allowed", "reason", "message", "request_id"} == {*Decision.__struct_fields__}
+    assert Budget.__struct_fields__[-1] == "cost_usd_remaining"
+    decision = Decision(False, Reason.NO_PROVIDER, "no", "req_1", **dict([*VALUES.items()][:count]))
+    assert CHECK.response_type.FromString(serialise_decision(decision)) == CHECK.response(decision)
+
+
+@pytest.mark.parametrize("nested", [{}, {"target": {"url": "https://example.com/"}}])
+def test_a_check_is_parsed_as_the_library_would(nested):
+    fields = {"capability": "a:b", "token": "t", "units": 0, "cost_usd": 0.5, **nested}
+    payload = filled(CHECK.request_type(), fields).SerializeToString()
+    assert parse_check(payload) == msgspec.convert(fields, CheckRequest)
