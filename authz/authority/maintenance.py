@@ -9,6 +9,7 @@ from authz.authority.policy_sync import PolicySync
 from authz.errors import Unavailable
 from authz.rules.budgets.events import reservation_prefix
 from authz.rules.budgets.windows import SECONDS_A_DAY, day_at
+from authz.store.pruning import prune
 from authz.store.writer import Writer
 
 log = logging.getLogger("authz")
@@ -54,7 +55,7 @@ class Maintenance:
         if cutoff == self._pruned_until or cutoff <= 0 or self._writer.fault():
             return False
         before = reservation_prefix(cutoff), day_at(cutoff).name
-        if self._writer.run(lambda transaction: transaction.prune(*before, _ROWS_A_STEP)):
+        if self._writer.run(lambda transaction: prune(transaction, *before, _ROWS_A_STEP)):
             return True
         self._pruned_until = cutoff
         return False

@@ -10,30 +10,22 @@ from typing import Any, Final
 
 from msgspec import to_builtins
 
-from authz.api.spending import Call
 from authz.client.clients import AsyncClient
 from authz.client.middleware_routes import compile_route
+from authz.client.responses import run_observed
 from authz.errors import AuthzError, InvalidArgument
-from authz.rules.budgets.events import UsageStatus
 from authz.rules.guards.targets import PREFIXES
 from authz.transport.asgi import Application, Message, Receive, Scope, Send, read_body, respond
+from authz.transport.bodies import body_size, body_text
 from authz.transport.headers import (
-    REQUEST_ID,
     Headers,
     credentials,
     given_request_id,
     header_map,
     request_ids,
 )
-from authz.transport.http_guard import (
-    Rejection,
-    body_size,
-    body_text,
-    refuse_null_identities,
-    rejection,
-    target_of,
-    usage_status,
-)
+from authz.transport.http_guard import refuse_null_identities, target_of
+from authz.transport.rejections import Rejection, rejection
 from authz.values.decision import Decision, Denial, Denied, Reason, Target
 from authz.values.fields import MAX_CONTENT_BYTES, CapabilityName, is_metered
 from authz.values.validation import read
@@ -118,7 +110,9 @@ class AuthzMiddleware:
                     log.warning("request %s was refused with no Check: %s", request_id, error)
                 return await _reject(scope, send, rejection(cause, request_id))
             scope.setdefault("state", {})["authz"] = call
-            return await self._app(scope, _watched(receive, call), _observed(send, call))
+            return await run_observed(
+                self._app, scope, receive, send, call, has_target="target" in check
+            )
 
     def _route_of(self, scope: Scope) -> tuple[str | Access | None, dict[str, str], bool]:
         path, root = scope["path"], scope.get("root_path", "")
@@ -152,27 +146,6 @@ def _replaying(body: bytes, receive: Receive) -> Receive:
         return unread.pop() if unread else await receive()
 
     return replay
-
-
-def _watched(receive: Receive, call: Call) -> Receive:
-    async def watch() -> Message:
-        message = await receive()
-        if message["type"] == "http.disconnect":  # A later error is not the provider's fault.
-            call.status = call.status or UsageStatus.UNSPECIFIED
-        return message
-
-    return watch
-
-
-def _observed(send: Send, call: Call) -> Send:
-    async def observe(message: Message) -> None:
-        if message["type"] == "http.response.start":
-            call.status = call.status or usage_status(message["status"])
-            echo = REQUEST_ID.encode(), call.decision.request_id.encode()
-            message = {**message, "headers": [*message.get("headers", ()), echo]}
-        await send(message)
-
-    return observe
 
 
 async def _reject(scope: Scope, send: Send, told: Rejection) -> None:

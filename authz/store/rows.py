@@ -108,14 +108,6 @@ def where(conditions: Conditions) -> tuple[str, list[object]]:
     return "where " + " and ".join(given) if given else "", parameters
 
 
-def delete_first(session: Session, table: Table, before: str, limit: int) -> int:
-    """Deletes up to `limit` rows whose first key column is below `before`. Returns the count."""
-    key = ", ".join(table.key)
-    first = f"select {key} from {table.name} where {table.key[0]} < ? order by {key} limit ?"
-    sql = f"delete from {table.name} where ({key}) in ({first}) returning 1"
-    return len(session.run(sql, [before, limit]))
-
-
 def put(session: WritingSession, table: Table, rows: Iterable[Row]) -> None:
     for chunk in _chunks(rows):
         session.write(_upsert(table, len(chunk)), list(chain.from_iterable(chunk)))

@@ -24,33 +24,33 @@ from authz.values.changes import Change
 
 class Transaction:
     def __init__(self, session: WritingSession) -> None:
-        self._session = session
+        self.session = session
 
     def probe(self, *, write: bool) -> None:
         if write:  # The row is large and random, so that it needs new pages on the disk.
-            rows.put(self._session, rows.PROBES, [(self._session.lane, secrets.token_hex(32_768))])
+            rows.put(self.session, rows.PROBES, [(self.session.lane, secrets.token_hex(32_768))])
         # This also corrects a stamp that was announced by a change that then failed to commit.
-        self._session.announce(self._session.run(STAMP)[0][0])
+        self.session.announce(self.session.run(STAMP)[0][0])
 
     def lock_policy(self, known: Position) -> PolicyUpdate:
         """Locks the policy, and returns the changes made after `known`."""
-        if self._session.try_lock("policy")():
+        if self.session.try_lock("policy")():
             raise Blocked(" policy")
-        return updates_since(known, self._session.run)
+        return updates_since(known, self.session.run)
 
     def try_lock_tenants(self, tenants: Iterable[str]) -> Callable[[], set[str]]:
         """Returns a function that gives the tenants that another process has locked."""
-        return self._session.try_lock("tenant", tenants)
+        return self.session.try_lock("tenant", tenants)
 
     def try_lock_circuits(self) -> Callable[[], set[str]]:
-        return self._session.try_lock("circuits")
+        return self.session.try_lock("circuits")
 
     def put_policy(self, change: Change, entries: Iterable[Entry]) -> None:
         stamp = secrets.randbits(63)
-        self._session.announce(stamp)
-        rows.put(self._session, rows.CHANGES, [(change.revision, stamp, rows.to_json(change))])
+        self.session.announce(stamp)
+        rows.put(self.session, rows.CHANGES, [(change.revision, stamp, rows.to_json(change))])
         rows.put(
-            self._session,
+            self.session,
             rows.POLICY,
             (
                 (kind, name, cluster, change.revision, document and rows.to_json(document))
@@ -59,24 +59,24 @@ class Transaction:
         )
 
     def counters(self, keys: Collection[CounterKey]) -> dict[CounterKey, Spend]:
-        found = rows.get(self._session, rows.COUNTERS, rows.COUNTERS.key, keys)
+        found = rows.get(self.session, rows.COUNTERS, rows.COUNTERS.key, keys)
         return dict.fromkeys(keys, Spend()) | {row[:3]: Spend(*row[3:]) for row in found}
 
     def events(self, reservation_ids: Iterable[str]) -> list[Event]:
         keys = [(each,) for each in reservation_ids]
-        found = rows.get(self._session, rows.EVENTS, rows.EVENTS.key, keys)
+        found = rows.get(self.session, rows.EVENTS, rows.EVENTS.key, keys)
         return [rows.event_from_row(row) for row in found]
 
     def events_by_key(self, keys: Iterable[tuple[str, str]]) -> list[Event]:
-        found = rows.get(self._session, rows.EVENTS, ("tenant", "key_hash"), keys)
+        found = rows.get(self.session, rows.EVENTS, ("tenant", "key_hash"), keys)
         return [rows.event_from_row(row) for row in found]
 
     def circuits(self, keys: Iterable[CircuitKey]) -> dict[CircuitKey, Circuit]:
-        found = rows.get(self._session, rows.CIRCUITS, rows.CIRCUITS.key, keys)
+        found = rows.get(self.session, rows.CIRCUITS, rows.CIRCUITS.key, keys)
         return {row[:2]: Circuit(*row[2:]) for row in found}
 
     def put_ledger(self, ledger: Ledger) -> None:
-        session, totals = self._session, ledger.added_totals()
+        session, totals = self.session, ledger.added_totals()
         circuits = ledger.changed_circuits.items()
         rows.put(session, rows.EVENTS, map(rows.event_to_row, ledger.changed_events.values()))
         rows.put(session, rows.COUNTERS, (k + v for k, v in ledger.changed_counters.items()))
@@ -84,13 +84,6 @@ class Transaction:
         rows.put(session, rows.CIRCUITS, (k + astuple(v) for k, v in circuits))
         for table in (rows.BROKER_TOTALS, rows.DAY_TOTALS):
             rows.put(session, table, _rolled_up(totals, table, session.lane))
-
-    def prune(self, before_reservation: str, before_day: str, limit: int) -> int:
-        """Deletes some old events or, once there are none, old counters. Returns how many."""
-        if self._session.try_lock("pruning")():
-            raise Blocked(" pruning")
-        events = rows.delete_first(self._session, rows.EVENTS, before_reservation, limit)
-        return events or rows.delete_first(self._session, rows.COUNTERS, before_day, limit)
 
 
 def _rolled_up(totals: dict[TotalKey, tuple[int, ...]], table: rows.Table, lane: int) -> list[Row]:

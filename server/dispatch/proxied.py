@@ -10,8 +10,9 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from authz import CheckRequest, Decision, InvalidArgument, Obligations, Reason
+from authz.transport.bodies import body_text
 from authz.transport.headers import REQUEST_ID, Headers, credentials
-from authz.transport.http_guard import body_text, target_of
+from authz.transport.http_guard import target_of
 from authz.values.decision import Denial
 from authz.values.fields import CapabilityName, Name, one_of
 from authz.values.records import Record

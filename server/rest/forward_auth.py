@@ -1,7 +1,8 @@
 """Forward-auth, for nginx and Traefik. The query string holds the route's settings."""
 
 from authz import AuthzError, Decision
-from authz.transport.http_guard import body_size, rejection
+from authz.transport.bodies import body_size
+from authz.transport.rejections import rejection
 from authz.values.fields import MAX_CONTENT_BYTES
 
 from ..dispatch.proxied import ProxiedRequest, Route, judge, upstream_headers

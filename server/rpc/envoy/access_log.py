@@ -14,8 +14,8 @@ from envoy.service.accesslog.v3.als_pb2 import StreamAccessLogsResponse
 from authz import UsageStatus
 from authz.rules.budgets.events import UsageRequest
 from authz.scheduling.tasks import start
+from authz.transport.endings import usage_status
 from authz.transport.headers import header_map, number_in
-from authz.transport.http_guard import usage_status
 from authz.values.validation import read
 
 from ...dispatch.dispatcher import Dispatcher

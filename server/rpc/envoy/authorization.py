@@ -14,8 +14,9 @@ from google.rpc import code_pb2
 
 from authz import AuthzError, Decision, InvalidArgument
 from authz.errors import Overloaded
+from authz.transport.bodies import body_size
 from authz.transport.headers import AUTHORIZATION, REQUEST_ID, Headers, given_request_id, header_map
-from authz.transport.http_guard import body_size, rejection
+from authz.transport.rejections import rejection
 from authz.values.fields import Name, one_of
 
 from ...dispatch.dispatcher import Dispatcher
