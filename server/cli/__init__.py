@@ -8,7 +8,7 @@ from click.shell_completion import get_completion_class
 
 from authz import AuthzError, InvalidArgument
 
-from . import brokers, checking, consent, keys, limits, offline, serving, tokens, usage
+from . import brokers, checking, consent, keys, limits, offline, serving, storing, tokens, usage
 from .output import ERROR, escaped
 
 
@@ -52,7 +52,7 @@ def completion(shell: str) -> None:
 
 
 for _command in (
-    *(serving.serve, serving.backup, serving.migrate, keys.keys),
+    *(serving.serve, storing.backup, storing.migrate, keys.keys),
     *(brokers.register, brokers.unregister, brokers.brokers, brokers.capabilities, brokers.changes),
     *(consent.consent, checking.check, checking.explain, tokens.tokens),
     *(limits.limits, usage.usage, offline.validate, offline.test, offline.scan, completion),

@@ -1,4 +1,4 @@
-"""`authz serve`, and the commands that work on a store directly."""
+"""`authz serve`."""
 
 from pathlib import Path
 from typing import Any
@@ -6,27 +6,25 @@ from typing import Any
 import click
 
 from authz.authority.core import DEFAULT_RETENTION_DAYS
-from authz.store import copying
 
 from ..process.addresses import Address
 from ..process.serve import serve as run_server
 from ..process.settings import Settings
 from ..process.tls import Tls
 from .options import FILE, PEM, Decorator, parsed_by, setting
-from .output import Output, with_output
 
 
 def _address(flag: str, help: str, **options: Any) -> Decorator:
     return setting(flag, help, type=parsed_by(Address.parse), metavar="ADDRESS", **options)
 
 
-_db = setting("--db", "An SQLite file, or a postgresql:// URL.", default="authz.db")
+db_option = setting("--db", "An SQLite file, or a postgresql:// URL.", default="authz.db")
 
 
 @click.command()
 @_address("--listen", "Serve gRPC at HOST:PORT or unix:PATH.", default="127.0.0.1:50051")
 @_address("--http", "Also serve HTTP at this address.")
-@_db
+@db_option
 @setting("--tokens", "The tenants' tokens file, reloaded on change.", type=FILE)
 @setting("--config", "The file of services, ladders and prices, reloaded on change.", type=FILE)
 @setting("--keys", "The caller keys file. Without it, any local program may call.", type=FILE)
@@ -49,28 +47,3 @@ def serve(
     if tls is None and (tls_cert or tls_key or tls_client_ca):
         raise click.UsageError("TLS needs both --tls-cert and --tls-key")
     run_server(Settings(tls=tls, **settings))
-
-
-@click.command()
-@_db
-@click.argument("destination", type=click.Path(path_type=Path))
-@with_output
-def backup(out: Output, db: str, destination: Path) -> None:
-    """Copy an SQLite store to a new file. The server may keep running."""
-    copying.back_up(db, destination)
-    size = destination.stat().st_size
-    if not out.as_json({"backup": str(destination), "bytes": size}):
-        out.line(f"Backed up {db} to {destination} ({size:,} bytes).")
-
-
-@click.command()
-@click.option(
-    "--from", "source", required=True, type=FILE, help="An SQLite store that no server is using."
-)
-@setting("--to", "The postgresql:// URL of an empty store.", required=True)
-@with_output
-def migrate(out: Output, source: str, to: str) -> None:
-    """Copy everything from SQLite to PostgreSQL."""
-    counts = copying.migrate(source, to)
-    if not out.as_json({"rows": counts}):
-        out.table(["Table", "Rows copied"], counts.items(), numbers=["Rows copied"])

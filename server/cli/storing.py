@@ -1,0 +1,36 @@
+"""The commands that work on a store directly."""
+
+from pathlib import Path
+
+import click
+
+from authz.store import copying
+
+from .options import FILE, setting
+from .output import Output, with_output
+from .serving import db_option
+
+
+@click.command()
+@db_option
+@click.argument("destination", type=click.Path(path_type=Path))
+@with_output
+def backup(out: Output, db: str, destination: Path) -> None:
+    """Copy an SQLite store to a new file. The server may keep running."""
+    copying.back_up(db, destination)
+    size = destination.stat().st_size
+    if not out.as_json({"backup": str(destination), "bytes": size}):
+        out.line(f"Backed up {db} to {destination} ({size:,} bytes).")
+
+
+@click.command()
+@click.option(
+    "--from", "source", required=True, type=FILE, help="An SQLite store that no server is using."
+)
+@setting("--to", "The postgresql:// URL of an empty store.", required=True)
+@with_output
+def migrate(out: Output, source: str, to: str) -> None:
+    """Copy everything from SQLite to PostgreSQL."""
+    counts = copying.migrate(source, to)
+    if not out.as_json({"rows": counts}):
+        out.table(["Table", "Rows copied"], counts.items(), numbers=["Rows copied"])
