@@ -40,6 +40,10 @@ class Route(Record):
     target: Name = "request"  # the URL to check: "request", "none", or the name of a header
     body: Annotated[str, one_of("scan", "ignore")] = "scan"
 
+    def has_target(self, guarded: bool) -> bool:
+        """Whether a URL is judged. `guarded` says that the capability has a guard on targets."""
+        return self.target != "none" and (guarded or self.target != "request")
+
 
 AnyRoute = TypeVar("AnyRoute", bound=Route)
 

@@ -41,7 +41,8 @@ async def authorize(dispatcher: Dispatcher, call: Call) -> Reply:
         request_id = asked.request_id
         decision, route = await judge(dispatcher, caller, EnvoyRoute, options, asked, call.deadline)
         if decision and route:
-            response = _allow(decision, route, asked.headers)
+            guarded = dispatcher.core.config.guards_target(route.capability)
+            response = _allow(decision, route, asked.headers, has_target=route.has_target(guarded))
         else:
             response = _deny(decision, request_id)
     except Exception as error:
@@ -77,7 +78,7 @@ def _proxied(http: Any, new_request_id: str) -> ProxiedRequest:
     )
 
 
-def _allow(decision: Decision, route: EnvoyRoute, sent: Headers) -> Any:
+def _allow(decision: Decision, route: EnvoyRoute, sent: Headers, *, has_target: bool) -> Any:
     response, told = CheckResponse(), upstream_headers(decision)
     response.status.code = code_pb2.OK
     _overwrite(response.ok_response.headers, told)
@@ -90,6 +91,8 @@ def _allow(decision: Decision, route: EnvoyRoute, sent: Headers) -> Any:
     if decision.reservation_id and route.settle == "access_log":
         response.dynamic_metadata["reservation_id"] = decision.reservation_id
         response.dynamic_metadata["units"] = route.units or ""
+        response.dynamic_metadata["provider"] = route.provider or ""
+        response.dynamic_metadata["has_target"] = has_target
     return response
 
 
