@@ -22,7 +22,7 @@ static_resources:
                       routes:
                         # This route is metered, and is denied while brave's circuit is open.
                         - match: {path_separated_prefix: /search}
-                          route: {cluster: service}
+                          route: &service {cluster: service, timeout: 0s}  # the default, 15s, cuts streams
                           typed_per_filter_config:
                             envoy.filters.http.ext_authz:
                               "@type": &per_route type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
@@ -31,7 +31,7 @@ static_resources:
 
                         # Units come from a header of the response.
                         - match: {path_separated_prefix: /research}
-                          route: {cluster: service}
+                          route: *service
                           typed_per_filter_config:
                             envoy.filters.http.ext_authz:
                               "@type": *per_route
@@ -40,7 +40,7 @@ static_resources:
 
                         # Units are bytes, and the URL to be fetched must match the service's hosts.
                         - match: {path_separated_prefix: /scrape}
-                          route: {cluster: service}
+                          route: *service
                           typed_per_filter_config:
                             envoy.filters.http.ext_authz:
                               "@type": *per_route
@@ -49,7 +49,7 @@ static_resources:
 
                         # Audio cannot be scanned, and the service reports its own usage.
                         - match: {path_separated_prefix: /transcribe}
-                          route: {cluster: service}
+                          route: *service
                           typed_per_filter_config:
                             envoy.filters.http.ext_authz:
                               "@type": *per_route
@@ -59,7 +59,7 @@ static_resources:
 
                         # This route names no capability, so it is denied.
                         - match: {prefix: /}
-                          route: {cluster: service}
+                          route: *service
 
                 http_filters:
                   - name: envoy.filters.http.ext_authz
@@ -69,11 +69,11 @@ static_resources:
                       grpc_service:
                         envoy_grpc: {cluster_name: authz}
                         initial_metadata: &key [{key: x-authz-key, value: YOUR_KEY}]
-                        timeout: 4s  # longer than authz waits for its database
+                        timeout: 5s  # longer than authz takes to scan a body and wait for its database
                       failure_mode_allow: false
                       status_on_error: {code: ServiceUnavailable}
                       with_request_body:
-                        max_request_bytes: 1048576
+                        max_request_bytes: 8388608  # also raises the request's buffer limit
                         allow_partial_message: false
                         pack_as_bytes: true
                   - name: envoy.filters.http.router
@@ -85,7 +85,7 @@ static_resources:
                   - name: envoy.access_loggers.http_grpc
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.access_loggers.grpc.v3.HttpGrpcAccessLogConfig
-                      additional_response_headers_to_log: [x-units-used]
+                      additional_response_headers_to_log: [x-units-used, location]
                       common_config:
                         log_name: authz
                         transport_api_version: V3

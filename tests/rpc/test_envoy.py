@@ -82,7 +82,7 @@ def test_denials_have_their_statuses_and_cost_nothing(envoy, upstream, operator)
         403,
         "BODY_UNREADABLE",
     )
-    assert envoy.post("/search", content=b"a" * (1024 * 1024 + 1)).status_code == 413
+    assert envoy.post("/search", content=b"a" * (8 * 1024 * 1024 + 1)).status_code == 413
     elsewhere = {"x-target-url": "https://example.org/"}
     assert denial(envoy.get("/scrape", headers=elsewhere)) == (403, "HOST_NOT_ALLOWED")
     foreign = {"x-target-url": "https://example.com/", "origin": "https://example.org"}
@@ -149,7 +149,7 @@ def test_a_wrong_key_denies_even_where_envoy_allows_on_failure(tmp_path, server,
 def test_a_body_that_envoy_cuts_short_is_denied(tmp_path, server, upstream):
     def cut(text):
         return text.replace("partial_message: false", "partial_message: true").replace(
-            "1048576", "9"
+            "8388608", "9"
         )
 
     body, claim = f"some preamble {CARD}".encode(), {"x-envoy-auth-partial-body": "false"}
