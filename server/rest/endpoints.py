@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import msgspec
 from starlette.datastructures import QueryParams
 
-from authz import AuthzError, Forbidden, InvalidArgument
+from authz import AuthzError, Forbidden, InvalidArgument, Unauthenticated
 from authz.errors import Overloaded
 from authz.scheduling.tasks import Task, in_event_loop
 from authz.transport.asgi import Message, Receive, Scope, Send, read_body, respond
-from authz.transport.headers import REQUEST_ID, Headers, given_request_id, header_map
+from authz.transport.headers import KEY, REQUEST_ID, Headers, given_request_id, header_map
 from authz.transport.protobuf import RPCS
 from authz.values.formats import parse, parse_json
 from authz.values.validation import wrong_type
@@ -23,8 +23,8 @@ from ..dispatch.dispatcher import Dispatcher
 
 Fields = dict[str, Any]
 
-# This has room for the largest content, with every character of it escaped.
-LARGEST_JSON_BYTES = 8 * 1024 * 1024
+# As for a gRPC message. It has room for the largest content, unless most of that is escaped.
+LARGEST_JSON_BYTES = 16 * 1024 * 1024
 SMALL_BODY_BYTES = 16 * 1024
 _RECEIVE_SECONDS = 10
 # More than the largest manifest can have. Each value takes some 60 bytes once it is parsed.
@@ -32,6 +32,9 @@ _MOST_VALUES = 150_000
 _has_too_many_values = re.compile(
     rb'(?s)(?:(?:"(?:[^"\\]++|\\.)*+"|[^",\[{]++)*+[,\[{]){%d}+' % _MOST_VALUES
 ).match
+# A tenant's own token can stand in for a key on these.
+_OPEN_TO_TENANTS = ("usage_summary", "limits_status")
+_KEY_CHALLENGE = f'Key header="{KEY}"'
 _JSON = {"content-type": "application/json"}
 _STATUSES = {
     "INVALID_ARGUMENT": 400,
@@ -67,12 +70,16 @@ def json_reply(value: object, status: int = 200) -> Reply:
     return Reply(status, msgspec.json.encode(value), _JSON)
 
 
-def error_reply(_: "Exchange", error: AuthzError) -> Reply:
+def error_reply(exchange: "Exchange", error: AuthzError) -> Reply:
     body = {"code": error.code, "message": str(error)}
     if isinstance(error, InvalidArgument) and error.field:
         body["field"] = error.field
     special: dict[type, int] = {_TooLarge: 413, _NotJson: 415}
-    return json_reply({"error": body}, special.get(type(error), _STATUSES[error.code]))
+    reply = json_reply({"error": body}, special.get(type(error), _STATUSES[error.code]))
+    if not isinstance(error, Unauthenticated):
+        return reply
+    challenges = [_KEY_CHALLENGE, *(["Bearer"] if exchange.operation in _OPEN_TO_TENANTS else [])]
+    return reply._replace(headers=_JSON | {"www-authenticate": ", ".join(challenges)})
 
 
 class Exchange:

@@ -1,4 +1,4 @@
-"""uvicorn's HTTP/1.1, with a limit on headers and a shortcut for Checks.
+"""uvicorn's HTTP/1.1, with a limit on headers, no upgrades, and a shortcut for Checks.
 
 Running an ASGI application costs more than deciding a Check. So a small Check skips it: its
 endpoint is started from the backlog, and its reply is written straight to the socket.
@@ -11,6 +11,7 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
+from httptools import HttpParserError, HttpParserUpgrade
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from authz.errors import Overloaded
@@ -41,14 +42,34 @@ class Protocol(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         self._head_bytes += len(data)
         if self._head_bytes > _LARGEST_HEAD_BYTES:  # uvicorn would keep headers of any size.
-            self.send_400_response(f"The headers are over {_LARGEST_HEAD_BYTES:,} bytes.")
-        else:
-            super().data_received(data)
+            return self.send_400_response(f"The headers are over {_LARGEST_HEAD_BYTES:,} bytes.")
+        self._unset_keepalive_if_required()
+        while True:
+            try:
+                return self.parser.feed_data(data)
+            except HttpParserError:
+                return self.send_400_response("The request is not valid HTTP/1.1.")
+            except HttpParserUpgrade as stopped:
+                if self.parser.get_method() == b"CONNECT":
+                    return self.send_400_response("This server is not a proxy.")
+                data = self._head_without_upgrade() + data[stopped.args[0] :]
+
+    def _head_without_upgrade(self) -> bytes:
+        """The parser skips the body of a request that offers an upgrade, such as to HTTP/2.
+
+        We decline every offer, by parsing the request again as if it had made none.
+        """
+        version = self.parser.get_http_version().encode()
+        lines = [b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, version)]
+        lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
+        return b"\r\n".join([*lines, b"", b""])
 
     def on_headers_complete(self) -> None:
-        self._head_bytes, self._starting = 0, True
-        super().on_headers_complete()
-        self._starting = False
+        self._head_bytes = 0
+        if not self.parser.should_upgrade():
+            self._starting = True
+            super().on_headers_complete()
+            self._starting = False
 
     def _start_asgi_task(self, cycle: Any, app: Any) -> None:
         # A pipelined request is started later, not by on_headers_complete, and gets no shortcut.
@@ -65,6 +86,8 @@ class Protocol(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return None
         if self._direct is None:
             return super().on_message_complete()
         (responder, exchange), self._direct, cycle = self._direct, None, self.cycle
@@ -126,6 +149,6 @@ class Protocol(HttpToolsProtocol):
 
 def _is_small(exchange: Exchange) -> bool:
     headers = exchange.headers
-    if "transfer-encoding" in headers or "expect" in headers or "upgrade" in headers:
+    if "transfer-encoding" in headers or "expect" in headers:
         return False
     return int(headers.get("content-length", 0)) <= SMALL_BODY_BYTES

@@ -70,7 +70,7 @@ def test_check_takes_a_tenants_headers_and_answers_under_one_id(http):
         (b'{"capability": "a", "broker_id": "b", "role": null}', 400, "role: must not be null"),
         (b'{"capability": "a", "broker_id": "b", "token": null}', 400, "token: must not be null"),
         (b'{"capability": ["a"], "self": 1}', 400, "capability: must be text"),
-        (b" " * (8 * 1024 * 1024 + 1), 413, "limit of 8,388,608 bytes"),
+        (b" " * (16 * 1024 * 1024 + 1), 413, "limit of 16,777,216 bytes"),
     ],
     ids=lambda value: str(value)[:20],
 )
