@@ -69,6 +69,16 @@ static_resources:
                       grpc_service:
                         envoy_grpc: {cluster_name: authz}
                         initial_metadata: &key [{key: x-authz-key, value: YOUR_KEY}]
+                        # Retry only a Check that no replica has seen. Any other may be charged.
+                        retry_policy:
+                          retry_on: connect-failure,refused-stream,reset-before-request
+                          num_retries: 3
+                          retry_back_off: {base_interval: 0.02s}
+                          retry_host_predicate:
+                            - name: envoy.retry_host_predicates.previous_hosts
+                              typed_config:
+                                "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+                          host_selection_retry_max_attempts: 3
                         timeout: 5s  # longer than authz takes to scan a body and wait for its database
                       failure_mode_allow: false
                       status_on_error: {code: ServiceUnavailable}
@@ -97,6 +107,16 @@ static_resources:
 
   clusters:
     - name: authz
+      connect_timeout: 1s  # leaves time for a retry
+      # With `authz serve --drain-seconds 3`, Envoy leaves a replica before that replica stops.
+      health_checks:
+        - grpc_health_check: {}
+          interval: 1s
+          no_traffic_interval: 1s
+          timeout: 1s
+          unhealthy_threshold: 2
+          healthy_threshold: 1
+      common_lb_config: {healthy_panic_threshold: {value: 1}}  # try unready replicas only if all are
       typed_extension_protocol_options:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
@@ -106,6 +126,7 @@ static_resources:
         endpoints:
           - lb_endpoints:
               - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 50051}}}
+              # - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 50052}}}
     - name: service
       load_assignment:
         cluster_name: service

@@ -25,10 +25,20 @@ _OPTIONS = (
     # gRPC's default back-off grows to two minutes, and every call fails while it waits.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
+    # Pings find a frozen server within the default timeout, so the call moves to another address.
+    ("grpc.keepalive_time_ms", 2000),
+    ("grpc.keepalive_timeout_ms", 1500),
+    ("grpc.http2.ping_timeout_ms", 1500),
+    # A server with gRPC's defaults, such as 0.1.0, hangs up at the fourth ping since its last
+    # reply. So an idle connection is never pinged, and a slow call is pinged only twice.
+    ("grpc.keepalive_permit_without_calls", 0),
+    ("grpc.http2.max_pings_without_data", 2),
 )
 
 
 class _Connection:
+    _most_tries: int | None = None  # Only the timeout limits them.
+
     def __init__(
         self,
         address: str = "127.0.0.1:50051",
@@ -93,7 +103,7 @@ class Client(_Connection, ClientOperations):
     def _perform(self, request: Request[Result]) -> Result:
         exchange = Exchange(request, self.timeout)
         send = self._caller_of(self._channel, exchange.rpc.path)
-        for pause, timeout in exchange.tries():
+        for pause, timeout in exchange.tries(self._most_tries):
             if pause:
                 time.sleep(pause)
             try:
@@ -152,7 +162,7 @@ class AsyncClient(_Connection, AsyncClientOperations):
     async def _send(self, request: Request[Result], seconds: float) -> Result:
         exchange = Exchange(request, seconds)
         send = self._caller_of(self._channel, exchange.rpc.path)
-        for pause, timeout in exchange.tries():
+        for pause, timeout in exchange.tries(self._most_tries):
             if pause:
                 await asyncio.sleep(pause)
             try:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
+from itertools import count, islice
 from typing import Any, Generic, cast
 
 import msgspec
@@ -29,12 +30,14 @@ from authz.transport.protobuf import RPCS_BY_RECORD, filled
 from authz.values.decision import CheckRequest
 from authz.values.records import Request, Result
 
-_MOST_TRIES = 6
-_FIRST_PAUSE_SECONDS = 0.025
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 0.5
+_LAST_TRY_SECONDS = 0.1
 # These are never retried, because a repeat would make a second token or find no broker.
 _SENT_ONCE = ("issue_token", "unregister")
 # An outage, an overload or a broken connection gives one of these. A spent budget never does.
 _TEMPORARY = {"UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "RESOURCE_EXHAUSTED"}
+# gRPC gives RESOURCE_EXHAUSTED for its size limits too, and only its words tell them apart.
+_TOO_LARGE = re.compile("message larger than max|metadata size exceeds", re.IGNORECASE)
 _PATH_STEP = re.compile(r'\[(\d+)\]|"((?:\\.|[^"])*)"|([^.\[]+)')
 
 _request_ids = request_ids()
@@ -46,25 +49,36 @@ class Exchange(Generic[Result]):
         self.payload = filled(rpc.request_type(), _fields_to_send(request)).SerializeToString()
         self._request = request
         self._deadline = time.monotonic() + timeout
+        self._has_failed = False
         self.error: AuthzError = Unavailable("the deadline passed before the call was sent")
 
-    def tries(self) -> Iterator[tuple[float, float]]:
-        """For each try, how long to pause before it and how long to give it."""
-        most = 1 if self.rpc.operation in _SENT_ONCE else _MOST_TRIES
-        for number in range(most):
-            pause = number and _FIRST_PAUSE_SECONDS * 2 ** (number - 1) * random.uniform(1, 2)
-            left = self._deadline - time.monotonic() - pause
-            if left <= 0:
+    def tries(self, most: int | None = None) -> Iterator[tuple[float, float]]:
+        """For each try, how long to pause before it and how long to give it: all that is left."""
+        if (left := self._deadline - time.monotonic()) > 0:
+            yield 0, left
+        if self.rpc.operation in _SENT_ONCE:
+            return
+        backoff = _FIRST_PAUSE_SECONDS
+        for _ in islice(count(), 1, most):
+            left = self._deadline - time.monotonic()
+            pause = min(backoff * random.uniform(0.5, 1), left - _LAST_TRY_SECONDS)
+            if pause < _FIRST_PAUSE_SECONDS / 2:
                 return
-            yield pause, left if number == most - 1 else left / 2
+            yield pause, left - pause
+            backoff = min(2 * backoff, _LONGEST_PAUSE_SECONDS)
 
     def failed(self, failure: Any) -> None:
         """Records a grpc.RpcError if another try may help. Otherwise raises it as an AuthzError."""
         code, message = failure.code().name, failure.details() or ""
+        if code == "RESOURCE_EXHAUSTED" and _TOO_LARGE.search(message):
+            raise InvalidArgument([Problem((), f"the call is too large: {message}")]) from None
         if code in _TEMPORARY:
-            self.error = Unavailable(
-                message if _status_of(failure).code else f"no answer: {message}"
-            )
+            # An earlier failure says more than a retry that ran out of time.
+            if not (self._has_failed and code == "DEADLINE_EXCEEDED"):
+                self.error = Unavailable(
+                    message if _status_of(failure).code else f"no answer: {message}"
+                )
+            self._has_failed = True
         elif code == InvalidArgument.code:
             raise InvalidArgument(_problems(failure) or [Problem((), message)]) from None
         else:

@@ -23,6 +23,10 @@ FILE = click.Path(dir_okay=False)
 PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
+class _ImpatientClient(Client):
+    _most_tries = 6  # A person should hear within two seconds that no server is there.
+
+
 def setting(flag: str, help: str, **options: Any) -> Decorator:
     """Declares an option that an AUTHZ_ environment variable can also set."""
     variable = "AUTHZ_" + flag.removeprefix("--").replace("-", "_").upper()
@@ -106,7 +110,7 @@ def with_server(command: Callable[..., int | None]) -> Callable[..., None]:
         if tls or ca or cert:
             credentials = grpc.ssl_channel_credentials(*(pem and pem.read_bytes() for pem in pems))
         try:
-            with Client(
+            with _ImpatientClient(
                 server, key=secret(key, "Key"), credentials=credentials, timeout=20
             ) as client:
                 return command(client=client, **arguments)

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 import msgspec
 
+from .encoding import allow_any_text
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
@@ -174,6 +176,7 @@ def with_output(command: Callable[..., int | None]) -> Callable[..., None]:
     @click.option("--json", "wants_json", is_flag=True, help="Print JSON.")
     @wraps(command)
     def run(wants_json: bool, **arguments: Any) -> None:
+        allow_any_text()
         sys.exit(command(out=Output(wants_json), **arguments) or OK)
 
     return run

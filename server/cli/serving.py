@@ -11,6 +11,7 @@ from ..process.addresses import Address
 from ..process.serve import serve as run_server
 from ..process.settings import Settings
 from ..process.tls import Tls
+from .encoding import allow_any_text
 from .options import FILE, PEM, Decorator, parsed_by, setting
 
 
@@ -38,11 +39,18 @@ db_option = setting("--db", "An SQLite file, or a postgresql:// URL.", default="
     type=click.IntRange(1),
     default=DEFAULT_RETENTION_DAYS,
 )
+@setting(
+    "--drain-seconds",
+    "After SIGTERM, report not ready and keep serving for this long.",
+    type=click.IntRange(0, 3600),
+    default=0,
+)
 @setting("--log-allows", "Log allows as well as denials.", is_flag=True)
 def serve(
     tls_cert: Path | None, tls_key: Path | None, tls_client_ca: Path | None, **settings: Any
 ) -> None:
     """Run the server."""
+    allow_any_text()
     tls = Tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_key else None
     if tls is None and (tls_cert or tls_key or tls_client_ca):
         raise click.UsageError("TLS needs both --tls-cert and --tls-key")

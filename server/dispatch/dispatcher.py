@@ -53,14 +53,18 @@ class Dispatcher:
         self.core, self.callers, self.metrics = core, callers, metrics
         self._log, self._log_allows = call_log, log_allows
         self._next_shed_line = 0.0
+        self.draining = self.tls_refused = False
         self.pool = ThreadPool()
         self.request_ids = request_ids()
 
     def readiness(self) -> Readiness:
         readiness = self.core.readiness()
-        if self.callers.file and self.callers.file.error:
-            return replace(readiness, refused_files=(*readiness.refused_files, "keys"))
-        return readiness
+        refused = {"keys": self.callers.file and self.callers.file.error, "tls": self.tls_refused}
+        return replace(
+            readiness,
+            core_errors=readiness.core_errors + ("the server is stopping",) * self.draining,
+            refused_files=(*readiness.refused_files, *filter(refused.get, refused)),
+        )
 
     async def check(
         self,

@@ -1,12 +1,13 @@
 """`authz serve`: one process, or a supervisor of several."""
 
 import logging
-import threading
+import signal
 from array import array
 
 from ..dispatch.log import Log
 from ..dispatch.metrics import ROW_LENGTH, Metrics
 from .settings import Settings
+from .signals import Signals
 from .worker import work
 
 log = logging.getLogger("authz")
@@ -22,11 +23,13 @@ def serve(settings: Settings) -> None:
             log.info("serving HTTP on %s", settings.http)
         log.info("serving gRPC on %s", settings.listen)
 
+    # SIGHUP must not end a process that is still starting.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     with Log() as call_log:
         settings = settings.checked()
         if settings.workers == 1:
             metrics = Metrics(array("d", [0] * ROW_LENGTH), row=0)
-            work(settings, call_log, metrics, threading.Event(), announce)
+            work(settings, call_log, metrics, Signals(), announce)
         else:
             from .supervisor import supervise
 

@@ -22,6 +22,7 @@ class Settings(NamedTuple):
     workers: int
     retention_days: int
     log_allows: bool
+    drain_seconds: int = 0
 
     def checked(self) -> Self:
         """Returns the settings with each port 0 resolved. Raises FailedPrecondition if unusable."""

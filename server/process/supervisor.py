@@ -5,11 +5,15 @@ The supervisor replaces a worker that dies. Every worker stops when the supervis
 
 import logging
 import multiprocessing
+import os
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
+from time import monotonic
 from typing import Any
 
 from authz import AuthzError, FailedPrecondition
@@ -17,7 +21,8 @@ from authz import AuthzError, FailedPrecondition
 from ..dispatch.log import Log
 from ..dispatch.metrics import ROW_LENGTH, Metrics
 from .settings import Settings
-from .worker import GRACE_SECONDS, stop_on_signals, work
+from .signals import Signals
+from .worker import GRACE_SECONDS, work
 
 log = logging.getLogger("authz")
 
@@ -27,14 +32,29 @@ _RETRY_SECONDS = 1
 _spawning = multiprocessing.get_context("spawn")
 
 
+@contextmanager
+def _sighup_blocked() -> Iterator[None]:
+    """A process that is started here inherits the mask, so SIGHUP cannot end it as it starts."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
+
+
 class _Worker:
     def __init__(self, settings: Settings, metrics_table: Any, number: int) -> None:
         self._startup_pipe, worker_end = _spawning.Pipe(duplex=False)
         self.process: BaseProcess = _spawning.Process(
             target=_run_worker, args=(settings, metrics_table, number, worker_end)
         )
-        self.process.start()
+        with _sighup_blocked():
+            self.process.start()
         worker_end.close()
+
+    def send(self, number: signal.Signals) -> None:
+        if self.process.pid and self.process.is_alive():
+            os.kill(self.process.pid, number)
 
     def wait_for_startup(self, stopping: threading.Event) -> str | None:
         """Waits for the worker to start. Returns its error, or None if serving or stopping."""
@@ -49,8 +69,12 @@ class _Worker:
 
 
 def supervise(settings: Settings, on_serving: Callable[[], object]) -> None:
-    stopping = threading.Event()
-    stop_on_signals(stopping)
+    signals = Signals()
+    signals.listen()
+    stopping = signals.stopping
+    # The tracker ignores SIGINT and SIGTERM by itself, but a SIGHUP to the group would end it.
+    with _sighup_blocked():
+        resource_tracker.ensure_running()
     table = _spawning.RawArray("d", ROW_LENGTH * settings.workers)
     workers = [_Worker(settings, table, number) for number in range(settings.workers)]
     try:
@@ -60,6 +84,9 @@ def supervise(settings: Settings, on_serving: Callable[[], object]) -> None:
         if not stopping.is_set():
             on_serving()
         while not stopping.is_set():
+            if signals.take_reload():
+                for worker in workers:
+                    worker.send(signal.SIGHUP)
             ended = wait([worker.process.sentinel for worker in workers], _POLL_SECONDS)
             for number, worker in enumerate(workers):
                 # Ctrl-C may end a worker before the supervisor gets the signal, so the supervisor
@@ -73,24 +100,38 @@ def supervise(settings: Settings, on_serving: Callable[[], object]) -> None:
                             "worker %d cannot start, and will be retried: %s", number, failure
                         )
                         stopping.wait(_RETRY_SECONDS)
+    except BaseException:
+        signals.stop_now()
+        raise
     finally:
-        for worker in workers:
-            worker.process.terminate()
-        for worker in workers:
-            worker.process.join(3 * GRACE_SECONDS)
-            worker.process.kill()
+        _stop(workers, signals, settings.drain_seconds)
+
+
+def _stop(workers: list[_Worker], signals: Signals, drain_seconds: int) -> None:
+    for worker in workers:
+        worker.send(signal.SIGTERM)
+    deadline = monotonic() + drain_seconds + 3 * GRACE_SECONDS
+    must_hurry = drain_seconds > 0
+    while monotonic() < deadline and (alive := [w for w in workers if w.process.is_alive()]):
+        if must_hurry and signals.hurrying.is_set():
+            must_hurry = False
+            for worker in alive:
+                worker.send(signal.SIGINT)
+        wait([worker.process.sentinel for worker in alive], _POLL_SECONDS)
+    for worker in workers:
+        worker.process.kill()
 
 
 def _run_worker(
     settings: Settings, metrics_table: Any, number: int, startup_pipe: Connection
 ) -> None:
-    stopping = threading.Event()
+    signals = Signals()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C during startup prints no traceback.
 
     def stop_with_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
-        stopping.set()
+        signals.stop_now()
 
     def on_serving() -> None:
         log.info("worker %d is process %s", number, multiprocessing.current_process().pid)
@@ -99,6 +140,6 @@ def _run_worker(
     threading.Thread(target=stop_with_parent, daemon=True).start()
     with Log() as call_log:
         try:
-            work(settings, call_log, Metrics(metrics_table, number), stopping, on_serving)
+            work(settings, call_log, Metrics(metrics_table, number), signals, on_serving)
         except AuthzError as error:
             startup_pipe.send(str(error))

@@ -1,14 +1,15 @@
 """One serving process: the authority, with its gRPC and HTTP servers."""
 
 import gc
+import logging
 import resource
-import signal
 import sys
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from time import monotonic
 
+from authz import AuthzError
 from authz.authority.core import Core
 
 from ..dispatch.callers import Callers
@@ -18,27 +19,26 @@ from ..dispatch.metrics import Metrics
 from ..rpc.server import GrpcServer
 from .preemption import Preemption
 from .settings import Settings
+from .signals import Signals
+from .tls import Certificates
+
+log = logging.getLogger("authz")
 
 GRACE_SECONDS = 5
 _WATCH_SECONDS = 0.25
-
-
-def stop_on_signals(stopping: threading.Event) -> None:
-    for number in (signal.SIGTERM, signal.SIGINT):
-        # A new thread sets the event, because the interrupted one may hold the event's lock.
-        signal.signal(number, lambda *_: threading.Thread(target=stopping.set).start())
 
 
 def work(
     settings: Settings,
     call_log: Log,
     metrics: Metrics,
-    stopping: threading.Event,
+    signals: Signals,
     on_serving: Callable[[], object],
 ) -> None:
-    """Serve until `stopping`, then finish the calls that are under way."""
+    """Serve until told to stop, then drain, and finish the calls that are under way."""
     _raise_limit_on_open_files()
     callers = Callers(settings.keys)
+    tls = Certificates(settings.tls) if settings.tls else None
     with ExitStack() as running:
         core = Core(
             settings.db,
@@ -48,7 +48,7 @@ def work(
             on_commit=metrics.count_commit,
         )
         running.callback(core.close)
-        stop_on_signals(stopping)  # Before this, a signal ends a start that is stuck.
+        signals.listen()  # Before this, a signal ends a start that is stuck.
         dispatcher = Dispatcher(
             core,
             callers,
@@ -56,18 +56,18 @@ def work(
             metrics,
             log_allows=settings.log_allows,
         )
-        tls, shared = settings.tls, settings.workers > 1
+        shared = settings.workers > 1
         stops: list[Callable[[float], None]] = []
         running.callback(_stop_together, stops)
         if settings.http:
             from ..rest.server import HttpServer
 
             listener = settings.http.listen(shared=shared)
-            stops.append(HttpServer(dispatcher, listener, tls.context() if tls else None).stop)
+            stops.append(HttpServer(dispatcher, listener, tls.for_http() if tls else None).stop)
         grpc_server = GrpcServer(
             dispatcher,
             str(settings.listen),
-            credentials=tls.credentials() if tls else None,
+            credentials=tls.for_grpc() if tls else None,
             shared=shared,
         )
         stops.append(grpc_server.stop)
@@ -75,11 +75,30 @@ def work(
         on_serving()
 
         preemption = Preemption()
-        while not stopping.wait(_WATCH_SECONDS):
+        while not signals.stopping.wait(_WATCH_SECONDS):
             preemption.adjust()
-            if callers.file:
-                callers.file.reload()
-            grpc_server.report(bool(core.readiness()))
+            _reload(dispatcher, tls, asked=signals.take_reload())
+            grpc_server.report(bool(dispatcher.readiness()))
+
+        if settings.drain_seconds and not signals.hurrying.is_set():
+            log.info("draining for %d s", settings.drain_seconds)
+            dispatcher.draining = True
+            grpc_server.report(False)
+            until = monotonic() + settings.drain_seconds
+            while monotonic() < until and not signals.hurrying.wait(_WATCH_SECONDS):
+                _reload(dispatcher, tls, asked=signals.take_reload())
+
+
+def _reload(dispatcher: Dispatcher, tls: Certificates | None, *, asked: bool) -> None:
+    if dispatcher.callers.file:
+        dispatcher.callers.file.reload()
+    if tls:
+        tls.reload()
+        dispatcher.tls_refused = tls.error is not None
+    if asked:  # Otherwise the authority watches its own files.
+        with suppress(AuthzError):  # Readiness reports a refused file or an outage.
+            dispatcher.core.reload()
+        log.info("checked the files for changes, on SIGHUP")
 
 
 def _stop_together(stops: list[Callable[[float], None]]) -> None:

@@ -33,6 +33,9 @@ _OPTIONS = (
     ("grpc.server.max_pending_requests", _MOST_UNREAD_CALLS),
     ("grpc.server.max_pending_requests_hard_limit", _MOST_UNREAD_CALLS),
     ("grpc.max_connection_age_ms", _CONNECTION_AGE_SECONDS * 1000),
+    # By default, gRPC hangs up on a client that pings more often than every five minutes.
+    ("grpc.http2.min_ping_interval_without_data_ms", 500),
+    ("grpc.keepalive_permit_without_calls", 1),
     # Probing would widen every call's window to megabytes, which gRPC buffers before we ask.
     ("grpc.http2.bdp_probe", 0),
     ("grpc.http2.lookahead_bytes", 16 * 1024),

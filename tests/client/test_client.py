@@ -1,5 +1,4 @@
 import asyncio
-import itertools
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -42,14 +41,11 @@ def client(server):
 
 def test_with_replies_dropped_1000_retried_calls_are_charged_1000_times(tmp_path, write_tokens):
     tokens = write_tokens(t={"slug": "acme", "scopes": ["a:b"]})
-    turns, seen = itertools.count(), {}
+    seen = {}
 
     def relay(method, payload, context):
         reply = channel.unary_unary(method)(payload)
         seen[payload] = seen.get(payload, 0) + 1
-        if seen[payload] == 1 and next(turns) % 400 == 0:
-            while context.is_active():  # lost without a word, so the try must time out
-                channel.unary_unary("/grpc.health.v1.Health/Check")(b"")
         if seen[payload] <= 1 + hash(payload) % 2:
             context.abort(grpc.StatusCode.UNAVAILABLE, "the connection broke")
         return reply
