@@ -3,7 +3,6 @@
 import base64
 import json
 import platform
-import re
 import sys
 import time
 import timeit
@@ -35,9 +34,7 @@ def traffic(size: int) -> str:
 
 
 def image(size: int) -> str:
-    """Random base64, less the rare "cvv" and "cvc" that would be refused."""
-    text = base64.b64encode(Random(0).randbytes(size * 3 // 4)).decode()
-    return re.sub("(?i)cv[vc]", "cvw", text)
+    return base64.b64encode(Random(0).randbytes(size * 3 // 4)).decode()
 
 
 # The guard must pass all of these inputs, because a refusal ends the scan early.
@@ -66,6 +63,7 @@ INPUTS = {
     "decimals": repeated("1.1 "),
     "near misses amid every mark": repeated(EVERY_MARK + "4111+" * 800),
     "base64": image,
+    "CVV amid base64": repeated("aBcDeFg/cvv/"),
 }
 
 

@@ -7,18 +7,37 @@ http:
       rule: Path(`/research`)
       middlewares: [add-key, authz-research, drop-secrets]
       service: service
+    # authz cannot tell an empty POST from one whose body Traefik withheld, but this rule can.
+    research-without-body:
+      rule: Path(`/research`) && Header(`Content-Length`, `0`)
+      middlewares: [add-key, authz-research-without-body, drop-secrets]
+      service: service
+    scrape:
+      rule: Path(`/scrape`)
+      middlewares: [add-key, authz-scrape, drop-secrets]
+      service: service
 
   middlewares:
     add-key:
       headers:
         customRequestHeaders: {X-Authz-Key: YOUR_KEY}
     authz-research:
-      forwardAuth:
+      forwardAuth: &authz
         address: http://127.0.0.1:8080/v1/forward-auth?capability=search:perplexity
         forwardBody: true
-        maxBodySize: 1048576
-        # Traefik copies these headers from authz, and removes any that the client sent.
-        authResponseHeadersRegex: "^(X-Authz-|X-Blackrack-Request-Id)"
+        maxBodySize: 8388608  # Traefik itself answers a larger body, with 401.
+        trustForwardHeader: false
+        # Traefik copies these headers from authz, and removes any that the client sent. Many
+        # services read X_Authz_Tenant as X-Authz-Tenant, so each dot matches any separator.
+        authResponseHeadersRegex: "(?i)^x.(authz.|blackrack.request.id$|target.url$)|^x([^-]blackrack.|.blackrack[^-])gateway$"
+    authz-research-without-body:
+      forwardAuth:
+        <<: *authz
+        address: http://127.0.0.1:8080/v1/forward-auth?capability=search:perplexity&body=ignore
+    authz-scrape:
+      forwardAuth:
+        <<: *authz
+        address: http://127.0.0.1:8080/v1/forward-auth?capability=scrape:web&target=x-target-url
     drop-secrets:
       headers:
         customRequestHeaders: {Authorization: "", X-Authz-Key: ""}

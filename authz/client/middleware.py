@@ -1,12 +1,13 @@
 """ASGI middleware that holds a bridge's routes to manifests, consent, roles and budgets."""
 
+import asyncio
 import logging
 import re
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AsyncExitStack
 from enum import Enum
 from inspect import isawaitable
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 from msgspec import to_builtins
 
@@ -16,7 +17,7 @@ from authz.client.responses import run_observed
 from authz.errors import AuthzError, InvalidArgument
 from authz.rules.guards.targets import PREFIXES
 from authz.transport.asgi import Application, Message, Receive, Scope, Send, read_body, respond
-from authz.transport.bodies import body_size, body_text
+from authz.transport.bodies import MOST_BYTES_INLINE, body_size, body_text, reading_cost
 from authz.transport.headers import (
     Headers,
     credentials,
@@ -24,7 +25,13 @@ from authz.transport.headers import (
     header_map,
     request_ids,
 )
-from authz.transport.http_guard import refuse_null_identities, target_of
+from authz.transport.http_guard import (
+    Preflight,
+    is_preflight,
+    judge_spelling,
+    refuse_null_identities,
+    target_of,
+)
 from authz.transport.rejections import Rejection, rejection
 from authz.values.decision import Decision, Denial, Denied, Reason, Target
 from authz.values.fields import MAX_CONTENT_BYTES, CapabilityName, is_metered
@@ -58,13 +65,16 @@ class AuthzMiddleware:
         routes: Mapping[str, str | Access],
         identify: Callable[[Scope], Facts | Awaitable[Facts]] = lambda _: {},
         ignore_bodies: Collection[str] = (),
+        preflight: Literal["allow", "check"] = "check",
     ) -> None:
         """`routes` maps "METHOD /path" to a capability or PUBLIC. Any other route is denied.
 
         `identify` gives a request's `broker_id`, `role` or any other field of a Check. A path's
         `{broker_id}` counts too. A metered route takes its token from the headers, and has its
-        body scanned unless the route is among `ignore_bodies`.
+        body scanned unless the route is among `ignore_bodies`. With `preflight="allow"`, a CORS
+        preflight for a listed route reaches the application with no Check.
         """
+        self._allows_preflight = read(Preflight, preflight, at="preflight") == "allow"
         self._app, self._client, self._identify = app, client, identify
         self._routes = [
             (
@@ -79,11 +89,13 @@ class AuthzMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
-        capability, parameters, scans_body = self._route_of(scope)
+        capability, parameters, scans_body = self._route_of(scope, scope.get("method", "GET"))
         if capability is PUBLIC:
             return await self._app(scope, receive, send)
 
         headers = header_map((name.decode("latin-1"), value) for name, value in scope["headers"])
+        if self._allows_preflight and self._is_listed_preflight(scope, headers):
+            return await self._app(scope, receive, send)
         request_id = given_request_id(headers) or next(self._request_ids)
         async with AsyncExitStack() as spending:
             try:
@@ -94,14 +106,17 @@ class AuthzMiddleware:
                     check = credentials(headers) | check
                 if is_metered(capability):
                     check["path"] = f"{scope['path']}?{scope['query_string'].decode('latin-1')}"
-                    if scans_body and scope["type"] == "http":
+                    # The Check denies a request with no token, so its body need not be read.
+                    if scans_body and scope["type"] == "http" and "token" in check:
                         body, whole = await read_body(receive, MAX_CONTENT_BYTES)
                         receive = _replaying(body, receive)
-                        check["content"] = text = body_text(headers, body, whole=whole)
+                        check["content"] = text = await _text_of(headers, body, whole)
                         if isinstance(text, Denial):
                             raise Denied(text.as_decision(request_id))
                 if "target" in check or capability.startswith(PREFIXES):
-                    check["target"] = _target(check.get("target"), headers, body)
+                    check["target"] = target = _target(check.get("target"), headers, body)
+                    if denial := judge_spelling(target["url"]):
+                        raise Denied(denial.as_decision(request_id))
                 check |= {"capability": capability, "request_id": request_id}
                 call = await spending.enter_async_context(self._client.spend(**check))
             except AuthzError as error:
@@ -114,13 +129,21 @@ class AuthzMiddleware:
                 self._app, scope, receive, send, call, has_target="target" in check
             )
 
-    def _route_of(self, scope: Scope) -> tuple[str | Access | None, dict[str, str], bool]:
+    def _is_listed_preflight(self, scope: Scope, headers: Headers) -> bool:
+        if not is_preflight(scope.get("method", ""), headers, body_size(headers, b"")):
+            return False
+        method = headers["access-control-request-method"]
+        return method.isalpha() and self._route_of(scope, method)[0] is not None
+
+    def _route_of(
+        self, scope: Scope, method: str
+    ) -> tuple[str | Access | None, dict[str, str], bool]:
         path, root = scope["path"], scope.get("root_path", "")
         if path.startswith(f"{root}/"):
             path = path.removeprefix(root)
         # A control character matches no route, because some frameworks route "/a\n" as "/a".
         for pattern, capability, scans_body in () if _CONTROL.search(path) else self._routes:
-            if found := pattern.fullmatch(f"{scope.get('method', 'GET')} {path}"):
+            if found := pattern.fullmatch(f"{method} {path}"):
                 return capability, found.groupdict(), scans_body
         return None, {}, False
 
@@ -133,9 +156,15 @@ class AuthzMiddleware:
         return facts | ({} if in_path is None else {"broker_id": in_path})
 
 
-def _target(given: object, headers: Headers, body: bytes) -> object:
+async def _text_of(headers: Headers, body: bytes, whole: bool) -> str | Denial:
+    if reading_cost(headers, body) <= MOST_BYTES_INLINE:
+        return body_text(headers, body, whole=whole)
+    return await asyncio.to_thread(body_text, headers, body, whole=whole)
+
+
+def _target(given: object, headers: Headers, body: bytes) -> dict[str, Any]:
     """Adds the request's origin and size to the target from `identify`, unless it gave them."""
-    stated = to_builtins(read(Target, {} if given is None else given, at="target"))
+    stated: dict[str, Any] = to_builtins(read(Target, {} if given is None else given, at="target"))
     return target_of(headers, body_size(headers, body)) | stated
 
 

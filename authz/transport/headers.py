@@ -1,5 +1,6 @@
 """The headers that tenants and callers send, over HTTP and as gRPC metadata alike."""
 
+import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
@@ -12,6 +13,8 @@ GATEWAY = "x-blackrack-gateway"
 REQUEST_ID = "x-blackrack-request-id"
 
 Headers = Mapping[str, str]
+
+_PUNCTUATION = re.compile("[^a-z0-9-]")
 
 
 def header_map(pairs: Iterable[tuple[str, str | bytes]]) -> dict[str, str]:
@@ -26,6 +29,11 @@ def header_map(pairs: Iterable[tuple[str, str | bytes]]) -> dict[str, str]:
     for name, texts in repeats.items():
         headers[name] = ",".join(texts)
     return headers
+
+
+def usual_spelling(name: str) -> str:
+    """WSGI, CGI and PHP read `x_authz_url` or `x.authz.url` as `x-authz-url`."""
+    return _PUNCTUATION.sub("-", name)
 
 
 def credentials(headers: Headers) -> dict[str, str]:

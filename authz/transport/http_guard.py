@@ -4,9 +4,20 @@ The middleware, Envoy's service and forward-auth share this, so tenants see the 
 """
 
 from collections.abc import Mapping
+from typing import Annotated
 
 from authz.errors import InvalidArgument
-from authz.transport.headers import Headers
+from authz.rules.guards.hosts import is_ambiguous
+from authz.transport.headers import AUTHORIZATION, Headers
+from authz.values.decision import Denial, Reason
+from authz.values.fields import MAX_URL_BYTES, one_of
+
+Preflight = Annotated[str, one_of("allow", "check")]
+
+_AMBIGUOUS = Denial(
+    Reason.HOST_NOT_ALLOWED,
+    "clients disagree about the target's host; send a plain http(s) URL, with an ASCII host",
+)
 
 
 def null_identities(check: Mapping[str, object]) -> list[str]:
@@ -20,6 +31,18 @@ def null_identities(check: Mapping[str, object]) -> list[str]:
 def refuse_null_identities(check: Mapping[str, object]) -> None:
     for name in null_identities(check):
         raise InvalidArgument.at(name, "must not be null, since that would skip its stage")
+
+
+def is_preflight(method: str, headers: Headers, size: int) -> bool:
+    """Whether this is a browser's CORS preflight, which never has a token or a body."""
+    asks = "origin" in headers and "access-control-request-method" in headers
+    has_more = size or "transfer-encoding" in headers or AUTHORIZATION in headers
+    return method == "OPTIONS" and asks and not has_more
+
+
+def judge_spelling(url: str) -> Denial | None:
+    """The service may fetch the URL as it was sent, so every parser must find the same host."""
+    return _AMBIGUOUS if 0 < len(url) <= MAX_URL_BYTES and is_ambiguous(url) else None
 
 
 def target_of(headers: Headers, size: int, url: str = "") -> dict[str, object]:

@@ -9,7 +9,7 @@ from authz.values.validation import wrong_type
 
 MAX_NAME_BYTES = 256
 MAX_URL_BYTES = 64 * 1024
-MAX_CONTENT_BYTES = 1024 * 1024
+MAX_CONTENT_BYTES = 8 * 1024 * 1024
 MAX_COUNT = 10**15
 MAX_DOLLARS = 10**6
 MAX_MINUTES = 10**6

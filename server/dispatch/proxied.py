@@ -1,20 +1,22 @@
 """Turns a proxy's request into a Check. Envoy's service and forward-auth both use this."""
 
 from collections.abc import Mapping
+from functools import partial
 from math import inf
 from string import punctuation
 from typing import Annotated, TypeVar
 from urllib.parse import quote
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from authz import CheckRequest, Decision, InvalidArgument, Obligations, Reason
-from authz.transport.bodies import body_text
-from authz.transport.headers import REQUEST_ID, Headers, credentials
-from authz.transport.http_guard import target_of
+from authz.rules.tenants.tokens import digest_of, token_id_of
+from authz.transport.bodies import MOST_BYTES_INLINE, body_text, reading_cost
+from authz.transport.headers import REQUEST_ID, Headers, credentials, usual_spelling
+from authz.transport.http_guard import Preflight, is_preflight, judge_spelling, target_of
 from authz.values.decision import Denial
-from authz.values.fields import CapabilityName, Name, one_of
+from authz.values.fields import CapabilityName, Name, is_metered, one_of
 from authz.values.records import Record
 from authz.values.validation import read
 
@@ -25,7 +27,7 @@ _CHECKED = ("capability", "provider", "broker_id", "role", "cluster")
 _HEADER_SAFE = punctuation.replace("%", "").replace(",", "")
 _DOUBLED_TARGET = Denial(
     Reason.HOST_NOT_ALLOWED,
-    "the target's header is repeated or has a comma; send it once, with any comma as %2C",
+    "the target's header is repeated, misspelt or has a comma; send it once, with commas as %2C",
 )
 
 
@@ -39,6 +41,11 @@ class Route(Record):
     cluster: Name | None = None
     target: Name = "request"  # the URL to check: "request", "none", or the name of a header
     body: Annotated[str, one_of("scan", "ignore")] = "scan"
+    preflight: Preflight = "check"
+
+    @property
+    def target_header(self) -> str | None:
+        return None if self.target in ("request", "none") else self.target.lower()
 
     def has_target(self, guarded: bool) -> bool:
         """Whether a URL is judged. `guarded` says that the capability has a guard on targets."""
@@ -51,11 +58,13 @@ AnyRoute = TypeVar("AnyRoute", bound=Route)
 class ProxiedRequest(Struct):
     request_id: str
     headers: Headers
+    method: str
     origin: str  # scheme and host
     path: str
     body: bytes
     size: int  # of the whole body, as far as is known
     whole: bool
+    idempotency_key: str | None = None
 
 
 async def judge(
@@ -74,34 +83,83 @@ async def judge(
         denial = Denial(Reason.ROUTE_UNMAPPED, f"fix the route in the proxy's settings: {error}")
         return dispatcher.deny(denial, asked.request_id, None, caller), None
 
+    if route.preflight == "allow" and _is_only_preflight(asked, route):
+        return Decision(True, Reason.ALLOWED, "a CORS preflight is free", asked.request_id), route
+
     named = {key: getattr(route, key) for key in _CHECKED} | credentials(asked.headers)
-    sent = _fields_from(asked, route, dispatcher.core.config.guards_target(route.capability))
+    guarded = dispatcher.core.config.guards_target(route.capability)
+    build = partial(_check_of, asked, route, named, guarded)
+    cost = reading_cost(asked.headers, asked.body) if route.body == "scan" else 0
+    if cost <= MOST_BYTES_INLINE:
+        check = build()
+    else:
+        check = await _deny_stranger(
+            dispatcher, read(CheckRequest, named), deadline
+        ) or await dispatcher.pool.run(build, cost, deadline)
     asked.body = b""  # Only the Check's text is counted against the memory of the queues.
-    if isinstance(sent, Denial):
-        return dispatcher.deny(sent, asked.request_id, read(CheckRequest, named), caller), route
-    (decision,) = await dispatcher.check([read(CheckRequest, named | sent)], caller, {}, deadline)
+    if isinstance(check, Denial):
+        return dispatcher.deny(check, asked.request_id, read(CheckRequest, named), caller), route
+    (decision,) = await dispatcher.check([check], caller, {}, deadline)
     return decision, route
 
 
-def _fields_from(asked: ProxiedRequest, route: Route, guarded: bool) -> dict[str, object] | Denial:
-    """The fields of the Check that come from the request itself, rather than from its route."""
+def _is_only_preflight(asked: ProxiedRequest, route: Route) -> bool:
+    """A preflight is not judged, so it must not bring the service a URL to fetch."""
+    headers = asked.headers
+    return is_preflight(asked.method, headers, asked.size) and not _targets_in(headers, route)
+
+
+async def _deny_stranger(
+    dispatcher: Dispatcher, check: CheckRequest, deadline: float
+) -> Denial | None:
+    """Denies a missing or unknown token before a large body is read for it."""
+    checker = dispatcher.core.checker
+    known = (await checker.snapshot()).tenants_by_token
+    if not is_metered(check.capability) or token_id_of(digest_of(check.token or "")) in known:
+        return None
+    (decision,) = await checker.check([replace(check, dry_run=True)], deadline)
+    return None if decision else Denial(decision.reason, decision.message)
+
+
+def _check_of(
+    asked: ProxiedRequest, route: Route, named: Mapping[str, object], guarded: bool
+) -> CheckRequest | Denial:
+    """Adds the fields that come from the request itself to those that are `named` already."""
     content = (
         body_text(asked.headers, asked.body, whole=asked.whole) if route.body == "scan" else ""
     )
     if isinstance(content, Denial):
         return content
-    fields: dict[str, object] = {
-        "request_id": asked.request_id,
-        "path": asked.path,
-        "content": content,
-    }
-    url = {"request": asked.origin + asked.path, "none": ""}.get(route.target)
-    if url is None or guarded:
-        # A repeated header arrives joined by a comma, and the service might fetch either URL.
-        if url is None and "," in (url := asked.headers.get(route.target.lower(), "")):
-            return _DOUBLED_TARGET
+    fields = {**named, "request_id": asked.request_id, "path": asked.path, "content": content}
+    if asked.idempotency_key:
+        fields["idempotency_key"] = asked.idempotency_key
+    if guarded or route.target_header:
+        if isinstance(url := _url_of(asked, route), Denial):
+            return url
         fields["target"] = target_of(asked.headers, asked.size, url)
-    return fields
+    return read(CheckRequest, fields)
+
+
+def _url_of(asked: ProxiedRequest, route: Route) -> str | Denial:
+    url = asked.origin + asked.path if route.target == "request" else ""
+    if header := route.target_header:
+        url = asked.headers.get(header, "")
+        # A repeated header arrives joined by a comma, and the service might fetch either URL.
+        if "," in url or _targets_in(asked.headers, route) - {header}:
+            return _DOUBLED_TARGET
+    return judge_spelling(url) or url
+
+
+def _targets_in(headers: Headers, route: Route) -> set[str]:
+    """The names of the headers that the service might read as the route's target."""
+    wanted = route.target_header and usual_spelling(route.target_header)
+    return {name for name in headers if usual_spelling(name) == wanted}
+
+
+def judged_target(decision: Decision, route: Route) -> dict[str, str]:
+    """The target's header, holding the URL as it was judged, to replace the client's."""
+    url = decision.obligations and decision.obligations.url
+    return {route.target_header: url} if route.target_header and url else {}
 
 
 def upstream_headers(decision: Decision) -> dict[str, str]:

@@ -1,11 +1,13 @@
 """Forward-auth, for nginx and Traefik. The query string holds the route's settings."""
 
+from hashlib import sha256
+
 from authz import AuthzError, Decision
-from authz.transport.bodies import body_size
+from authz.transport.bodies import METHODS_WITH_BODIES, body_size
 from authz.transport.rejections import rejection
 from authz.values.fields import MAX_CONTENT_BYTES
 
-from ..dispatch.proxied import ProxiedRequest, Route, judge, upstream_headers
+from ..dispatch.proxied import ProxiedRequest, Route, judge, judged_target, upstream_headers
 from .endpoints import Endpoint, Exchange, Reply
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
@@ -13,19 +15,34 @@ _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
 async def _forward_auth(exchange: Exchange) -> Reply:
     caller, options, headers = exchange.admit(), exchange.query(), exchange.headers
-    if options.get("proxy") == "nginx":
+    method, key = headers.get("x-forwarded-method", ""), None
+    if from_nginx := options.get("proxy") == "nginx":
         del options["proxy"]
+        # nginx passes on a client's X-Forwarded-Method, unless it is told not to.
+        method = options.pop("method", "")
+        if options.pop("call", None):
+            # nginx asks again after an internal redirect. One call pays once for each route.
+            key = sha256(exchange.scope["query_string"]).hexdigest()
+        if options.get("body", "scan") == "scan":
+            options["body"] = "ignore"
+    size, arrived = body_size(headers, exchange.body), len(exchange.body)
     asked = ProxiedRequest(
         exchange.request_id,
         headers,
+        method=method,
         origin=headers.get("x-forwarded-proto", "") + "://" + headers.get("x-forwarded-host", ""),
         path=headers.get("x-forwarded-uri", ""),
-        size=body_size(headers, exchange.body),
+        size=size,
         body=exchange.take_body(),
-        whole=True,
+        # Traefik sends the same for a body that it withholds as for an empty one.
+        whole=size == arrived and (arrived > 0 or method not in METHODS_WITH_BODIES),
+        idempotency_key=key,
     )
-    decision, _ = await judge(exchange.dispatcher, caller, Route, options, asked)
-    return Reply(200, b"", upstream_headers(decision)) if decision else _refusal(exchange, decision)
+    decision, route = await judge(exchange.dispatcher, caller, Route, options, asked)
+    if not (decision and route):
+        return _refusal(exchange, decision)
+    target = {} if from_nginx else judged_target(decision, route)  # nginx copies x-authz-url.
+    return Reply(200, b"", target | upstream_headers(decision))
 
 
 def _refusal(exchange: Exchange, cause: Decision | AuthzError) -> Reply:

@@ -89,7 +89,7 @@ def test_routes(server, request_line, outcome):
 def test_a_body_is_scanned_and_still_reaches_the_application(server):
     assert through(server, "POST /speak", [b"hel", b"lo"]) == (200, b"hello")
     assert through(server, "POST /speak", [b"4111 1111", b" 1111 1111"]) == (403, "PAYMENT_DATA")
-    assert through(server, "POST /speak", [b"a" * 2**19] * 3) == (413, "REQUEST_TOO_LARGE")
+    assert through(server, "POST /speak", [b"a" * 2**22] * 3) == (413, "REQUEST_TOO_LARGE")
     assert through(server, "PUT /audio/a", [b"\xff"]) == (403, "BODY_UNREADABLE")
     ignored = {"ignore_bodies": ["* /audio/{name:path}"]}
     assert through(server, "PUT /audio/a", [b"\xff"], **ignored) == (200, b"\xff")

@@ -77,7 +77,7 @@ def test_denials_have_their_statuses_and_cost_nothing(envoy, upstream, operator)
     )
     assert denial(envoy.get("/search", params={"q": CARD})) == (403, "PAYMENT_DATA")
     zipped = {"content": gzip.compress(CARD.encode()), "headers": {"content-encoding": "gzip"}}
-    assert denial(envoy.post("/search", **zipped)) == (403, "BODY_UNREADABLE")
+    assert denial(envoy.post("/search", **zipped)) == (403, "PAYMENT_DATA")
     assert denial(envoy.post("/search", content=CARD.encode("utf-16-le"))) == (
         403,
         "BODY_UNREADABLE",

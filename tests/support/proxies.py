@@ -1,5 +1,6 @@
 """Real proxies, running the example configurations on free ports."""
 
+import os
 import re
 import subprocess
 from contextlib import contextmanager
@@ -40,7 +41,9 @@ def http_client(url, **options):
 
 def _command(path):
     if path.name == "nginx.conf":
-        return [program("nginx"), "-p", path.parent, "-e", "stderr", "-c", path]
+        # Root's workers would run as nobody, who cannot write large bodies to the test's folder.
+        user = ["-g", "user root;"] if os.geteuid() == 0 else []
+        return [program("nginx"), "-p", path.parent, "-e", "stderr", "-c", path, *user]
     if path.name == "traefik.yaml":
         address = re.search(r"--entrypoints\S+", path.read_text())[0]
         quiet = ["--global.checkNewVersion=false", "--global.sendAnonymousUsage=false"]

@@ -28,7 +28,7 @@ _TRANSLATION = str.maketrans({"\0": "\0", **_TO_ASCII})
 
 
 def decode(text: str) -> bytes:
-    """Returns the text as lower-case ASCII, without its escapes."""
+    """Returns the text as ASCII, without its escapes."""
     for mark, step, _ in _STEPS:
         if mark in text:
             text = step(text)
@@ -76,7 +76,7 @@ def _to_ascii(text: str) -> bytes:
     """
     if not text.isascii():
         text = _replace_runs(_LOOKALIKES, lambda runs: runs.translate(_TRANSLATION), text)
-    return text.encode("ascii", errors="replace").lower()
+    return text.encode("ascii", errors="replace")
 
 
 def _replace_runs(pattern: re.Pattern[str], convert: Callable[[str], str], text: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from ada_url import URL, HostType
 
@@ -10,6 +11,8 @@ from authz.values import fields
 
 _DEFAULT_PORTS = {"http:": 80, "https:": 443}
 _HOST_ENTRY = re.compile(r"(\*|(?:\*\.)?[^*/\\@?#:\s]+|\[[0-9a-fA-F:.]+\])(?::([0-9]{1,5}))?")
+_DROPPED = re.compile(r"[\t\r\n]")  # Some parsers drop these, and some stop at them.
+_LONGEST_HOST = 253
 _GLOBAL_UNICAST = IPv6Network("2000::/3")
 # Special-use domains that never name a public host.
 _PRIVATE_SUFFIXES = (".local", ".internal", ".localdomain", ".home.arpa")
@@ -45,6 +48,24 @@ def parse_url(text: str) -> Address:
         port=int(port or _DEFAULT_PORTS[url.protocol]),
         has_default_port=not port,
     )
+
+
+def is_ambiguous(text: str) -> bool:
+    """Whether a client that follows RFC 3986, as Python's do, might reach another host or port."""
+    try:
+        address = parse_url(text)
+    except ValueError:
+        return False  # The guard refuses this URL, and says why.
+    try:
+        other = urlsplit(text)
+        host = (other.hostname or "").removesuffix(".")
+        if "\\" in other.netloc or len(host) > _LONGEST_HOST or _DROPPED.search(text):
+            return True
+        host = f"[{IPv6Address(host)}]" if ":" in host else host.encode("idna").decode()
+        port = _DEFAULT_PORTS.get(f"{other.scheme}:") if other.port is None else other.port
+    except ValueError:
+        return True
+    return (host, port) != (address.host, address.port)
 
 
 def origin(value: object) -> str:

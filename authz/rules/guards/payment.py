@@ -3,7 +3,7 @@
 import re
 
 from authz.rules.guards.cards import holds_card
-from authz.rules.guards.windows import windows
+from authz.rules.guards.windows import has_long_number, windows
 from authz.values.decision import Denial, Reason
 
 # "cv" must start a word or follow "card": card_cvv, cardCvv, cvvCode.
@@ -22,30 +22,48 @@ _CODE_THEN_NAME = re.compile(
 _CVV_OR_CVC = re.compile(_CV + rb"[vc]")
 _SECURITY_CODE = re.compile(_SECURITY)
 
+# Base64 spells "/cvv+" by chance, once in 30 MiB. Its "+" and line breaks are spaces by now.
+_SIDE = 48  # With the longest mention, this fits in a window's margin.
+_BASE64 = re.compile(rb"(?:[a-zA-Z\d]*+[\\\r]?[/+ _\n-]){0,9}+[a-zA-Z\d]*+[\\\r]?")
+_RANDOM_CASE = re.compile(rb"[a-z][A-Z].*?[a-z][A-Z]", re.DOTALL)
 
-def judge(content: str, *urls: str) -> Denial | None:
-    """Denies payment data in the content or the URLs. The denial never quotes what was found."""
-    if content and (found := _find(content)):
+
+def judge(content: str, *urls: str, codes: bool = True) -> Denial | None:
+    """Denies card numbers, and CVV mentions if `codes`. A denial never quotes what was found."""
+    if content and (found := _find(content, codes)):
         return Denial(Reason.PAYMENT_DATA, f"the content holds {found}; remove it and send again")
     for url in dict.fromkeys(urls):
-        if url and (found := _find(url)):
+        if url and (found := _find(url, codes)):
             return Denial(Reason.PAYMENT_DATA, f"the URL holds {found}; remove it and send again")
     return None
 
 
-def _find(text: str) -> str | None:
+def _find(text: str, codes: bool) -> str | None:
     has_code = False
     for plain, start, stop in windows(text):
-        if holds_card(plain, start, stop):
+        lower = plain.lower()
+        if holds_card(lower, start, stop):
             return "a card number"
-        has_code = has_code or _mentions_code(plain, start, stop)
+        has_code = has_code or (codes and _mentions_code(plain, lower, start, stop))
     return "a CVV or security code" if has_code else None
 
 
-def _mentions_code(text: bytes, start: int, stop: int) -> bool:
-    if not (_CVV_OR_CVC.search(text) or _SECURITY_CODE.search(text)):
+def _mentions_code(plain: bytes, lower: bytes, start: int, stop: int) -> bool:
+    if not (_CVV_OR_CVC.search(lower) or _SECURITY_CODE.search(lower)):
         return False
     return any(
-        (found := pattern.search(text, start)) and found.start() < stop
+        found.start() < stop and not _is_amid_base64(plain, *found.span())
         for pattern in (_CVV, _NAME_THEN_CODE, _CODE_THEN_NAME)
+        for found in pattern.finditer(lower, start)
     )
+
+
+def _is_amid_base64(plain: bytes, start: int, end: int) -> bool:
+    """Both sides must look random, so a mention that only follows a key or an image counts."""
+    return _is_base64(plain[max(start - _SIDE, 0) : start]) and _is_base64(plain[end : end + _SIDE])
+
+
+def _is_base64(side: bytes) -> bool:
+    looks_random = len(side) == _SIDE and _BASE64.fullmatch(side) and _RANDOM_CASE.search(side)
+    # A window shortens a long run of digits, which must not change the verdict.
+    return bool(looks_random) and not has_long_number(side)

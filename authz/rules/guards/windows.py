@@ -32,11 +32,15 @@ def windows(text: str) -> Iterable[Window]:
     return _overlap(decode_pieces(text[at : at + _SIZE] for at in range(0, len(text), _SIZE)))
 
 
+def has_long_number(text: bytes) -> bool:
+    return _TOO_LONG in text.translate(ZEROED)
+
+
 def _overlap(pieces: Iterable[bytes]) -> Iterator[Window]:
     text, start = b"", 0
     for piece in pieces:
         text += piece
-        if _TOO_LONG in text.translate(ZEROED):
+        if has_long_number(text):
             text = _LONGER.sub(_TOO_LONG, text)
         if len(text) > 2 * _MARGIN:
             yield text, start, len(text) - _MARGIN

@@ -96,9 +96,12 @@ def _payment(case: Case) -> Outcome:
     url = request.target.url if request.target else ""
     if not (request.content or request.path or url):
         return SKIPPED
+    if (refuses := case.config.serving(request.capability).payment) == "off":
+        return SKIPPED
     # The URL parser drops tabs and newlines, so both the given and the parsed URL are scanned.
     parsed = case.obligations.url if case.obligations else None
-    return payment.judge(request.content, request.path, url, parsed or url) or PASSED
+    urls = request.path, url, parsed or url
+    return payment.judge(request.content, *urls, codes=refuses == "all") or PASSED
 
 
 def _provider(claim: Claim, ledger: Ledger) -> Outcome:
@@ -153,7 +156,12 @@ STAGES = (
         "not a browser call with a working token",
     ),
     PolicyStage("target", _target, "the host, origin and size are allowed", "no service guards it"),
-    PolicyStage("payment", _payment, "no payment data was found", "there is no content or URL"),
+    PolicyStage(
+        "payment",
+        _payment,
+        "no payment data was found",
+        "there is no content or URL, or the guard is off",
+    ),
     LedgerStage(
         "provider",
         _provider,

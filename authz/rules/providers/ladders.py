@@ -1,9 +1,10 @@
 """Provider prices, and ladders. A ladder is a capability's providers, in the order to try them."""
 
 from collections.abc import Mapping
+from typing import Annotated
 
 from authz.errors import InvalidArgument
-from authz.values.fields import Count, Dollars, Name
+from authz.values.fields import Count, Dollars, Name, one_of
 from authz.values.money import to_nanos
 from authz.values.records import Record
 
@@ -19,6 +20,7 @@ class Metered(Record):
 
     ladder: tuple[Name, ...] | None = None
     default_units: Count = 0
+    payment: Annotated[str, one_of("all", "cards", "off")] = "all"  # what the guard refuses
 
     def __post_init__(self) -> None:
         if self.ladder is not None and not 0 < len(self.ladder) == len(set(self.ladder)):

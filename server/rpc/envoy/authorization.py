@@ -14,13 +14,21 @@ from google.rpc import code_pb2
 
 from authz import AuthzError, Decision, InvalidArgument
 from authz.errors import Overloaded
-from authz.transport.bodies import body_size
-from authz.transport.headers import AUTHORIZATION, REQUEST_ID, Headers, given_request_id, header_map
+from authz.transport.bodies import METHODS_WITH_BODIES, body_size
+from authz.transport.headers import (
+    AUTHORIZATION,
+    GATEWAY,
+    REQUEST_ID,
+    Headers,
+    given_request_id,
+    header_map,
+    usual_spelling,
+)
 from authz.transport.rejections import rejection
 from authz.values.fields import Name, one_of
 
 from ...dispatch.dispatcher import Dispatcher
-from ...dispatch.proxied import ProxiedRequest, Route, judge, upstream_headers
+from ...dispatch.proxied import ProxiedRequest, Route, judge, judged_target, upstream_headers
 from ..calls import Call, Reply
 
 _MOST_HEADERS = 1000  # Envoy's own default limit is 100.
@@ -65,26 +73,38 @@ def _proxied(http: Any, new_request_id: str) -> ProxiedRequest:
     raw = ((each.key, each.raw_value or each.value) for each in http.header_map.headers)
     headers = header_map((*http.headers.items(), *raw))
     body = http.raw_body or http.body.encode()
-    # Envoy's header for a truncated body is unreliable, and absent without `with_request_body`.
     size = max(http.size, body_size(headers, body))
     return ProxiedRequest(
         given_request_id(headers) or given_request_id(headers, "x-request-id") or new_request_id,
         headers,
+        method=http.method,
         origin=f"{http.scheme or 'http'}://{http.host}",
         path=http.path,
         body=body,
         size=size,
-        whole=size == len(body) and headers.get("x-envoy-auth-partial-body", "false") == "false",
+        whole=size == len(body) and not _may_be_cut(http.method, headers, size),
     )
 
 
+def _may_be_cut(method: str, headers: Headers, size: int) -> bool:
+    if headers.get("x-envoy-auth-partial-body", "false") != "false":
+        return True
+    if "content-length" in headers:
+        return False
+    if not size:  # Without `with_request_body`, only its type shows that a chunked body follows.
+        return method in METHODS_WITH_BODIES and "content-type" in headers
+    # Envoy calls a body whole if a chunk ends exactly on `max_request_bytes`, which we are not
+    # told. So a body of unstated length is not trusted if its size is a likely limit.
+    return size >= 1024 and (size.bit_count() == 1 or size % 65_536 == 0 or size % 100_000 == 0)
+
+
 def _allow(decision: Decision, route: EnvoyRoute, sent: Headers, *, has_target: bool) -> Any:
-    response, told = CheckResponse(), upstream_headers(decision)
+    response, told = CheckResponse(), judged_target(decision, route) | upstream_headers(decision)
     response.status.code = code_pb2.OK
     _overwrite(response.ok_response.headers, told)
     _overwrite(response.ok_response.response_headers_to_add, {REQUEST_ID: decision.request_id})
     # Envoy removes headers after it sets them, so the headers that we set must not be listed.
-    forged = [name for name in sent if name.replace("_", "-").startswith("x-authz-")]
+    forged = [name for name in sent if _passes_for_ours(name)]
     response.ok_response.headers_to_remove.extend(
         [AUTHORIZATION, *(name for name in forged if name not in told)]
     )
@@ -94,6 +114,11 @@ def _allow(decision: Decision, route: EnvoyRoute, sent: Headers, *, has_target: 
         response.dynamic_metadata["provider"] = route.provider or ""
         response.dynamic_metadata["has_target"] = has_target
     return response
+
+
+def _passes_for_ours(name: str) -> bool:
+    usual = usual_spelling(name)
+    return usual.startswith("x-authz-") or (usual != name and usual in (GATEWAY, REQUEST_ID))
 
 
 def _deny(cause: Decision | AuthzError, request_id: str) -> Any:
