@@ -73,7 +73,8 @@ static_resources:
                         retry_policy:
                           retry_on: connect-failure,refused-stream,reset-before-request
                           num_retries: 3
-                          retry_back_off: {base_interval: 0.02s}
+                          # Envoy also ends each try after max_interval, so keep it above timeout.
+                          retry_back_off: {base_interval: 0.02s, max_interval: 10s}
                           retry_host_predicate:
                             - name: envoy.retry_host_predicates.previous_hosts
                               typed_config:

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from types import SimpleNamespace
@@ -97,18 +98,21 @@ def test_envoy_retries_a_check_that_reached_no_replica(tmp_path, tokens, upstrea
         assert charged(server) == 20
 
 
-def test_envoy_never_repeats_a_check_that_was_charged(tmp_path, tokens, upstream):
-    def lose_the_reply(method, payload, context):
+@pytest.mark.parametrize(("reply_is", "status"), [("lost", 503), ("slow", 200)])
+def test_envoy_never_repeats_a_check_that_was_charged(tmp_path, tokens, upstream, reply_is, status):
+    def relay(method, payload, context):
         reply = channel.unary_unary(method)(payload) if method.endswith("/Check") else b""
-        if "Health" not in method:
-            context.abort(grpc.StatusCode.UNAVAILABLE, "the connection broke")
+        if method.endswith("Authorization/Check"):
+            if reply_is == "lost":
+                context.abort(grpc.StatusCode.UNAVAILABLE, "the connection broke")
+            time.sleep(1)
         return reply
 
     with (
         Server(tmp_path, tokens=tokens) as server,
         grpc.insecure_channel(server.address) as channel,
-        standing_in(lose_the_reply) as address,
+        standing_in(relay) as address,
         proxy("envoy.yaml", tmp_path, SimpleNamespace(address=address, url=""), upstream) as envoy,
     ):
-        assert envoy.get("/search").status_code == 503
+        assert envoy.get("/search").status_code == status
         assert charged(server) == 1
