@@ -63,7 +63,7 @@ INPUTS = {
     "decimals": repeated("1.1 "),
     "near misses amid every mark": repeated(EVERY_MARK + "4111+" * 800),
     "base64": image,
-    "CVV amid base64": repeated("aBcDeFg/cvv/"),
+    "CVV amid base64": lambda size: "aB" * 24 + repeated("/cvv/" + "aB" * 24)(size),
 }
 
 

@@ -42,11 +42,12 @@ def test_base64_that_spells_a_code_passes(spelling, chance, monkeypatch):
         f'{{"a":"{noise(1)}","cvv":"{noise(2)}"}}',
         f"a={noise(1)}&cvv=123&b={noise(2)}",
         f"{noise(1)}/cvv+{noise(2)} and my CVV",
+        f"{noise(1)}/cvv/cvv/{noise(2)}",
         f"{noise(1)} {CARD} {noise(2)}",
         f"/{'0a1b' * 16}/cvv/123/{'0a1b' * 16}",
         "Please+Send+Everything+Immediately+Including+" * 2 + "CVV+" + "Tomorrow+Afternoon+" * 4,
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_payment_data_beside_base64_is_refused(text):
     assert judge(text)

@@ -64,6 +64,8 @@ def _is_amid_base64(plain: bytes, start: int, end: int) -> bool:
 
 
 def _is_base64(side: bytes) -> bool:
-    looks_random = len(side) == _SIDE and _BASE64.fullmatch(side) and _RANDOM_CASE.search(side)
-    # A window shortens a long run of digits, which must not change the verdict.
-    return bool(looks_random) and not has_long_number(side)
+    if len(side) < _SIDE or not (_BASE64.fullmatch(side) and _RANDOM_CASE.search(side)):
+        return False
+    # Chance does not put two mentions this close. A window shortens a long run of digits, which
+    # must not change the verdict.
+    return not (_CVV_OR_CVC.search(side.lower()) or has_long_number(side))
