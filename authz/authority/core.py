@@ -6,6 +6,7 @@ The public Authority and the server both parse a request into its record, and th
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from math import inf
 from typing import Annotated, Any, TypeVar
 
@@ -30,8 +31,10 @@ from authz.rules.policy.config import Config
 from authz.rules.policy.snapshot import Snapshot
 from authz.rules.readiness import Readiness, assess
 from authz.rules.tenants.tokens import IssuedToken, TokenInfo, digest_of
+from authz.scheduling.batch_queue import Blocked
 from authz.scheduling.tasks import wait
 from authz.store import Transaction, open_store
+from authz.store.pruning import Pruning
 from authz.store.writer import Writer
 from authz.values.changes import Change
 from authz.values.decision import CheckRequest, Decision, Denial
@@ -67,12 +70,18 @@ class Core:
         self._store = open_store(db)
         try:
             self._policy = PolicySync(self._store, files, clock())
+            # Even a short run leaves a clock reading, and a clock that is behind is on record
+            # before it dates any usage. If this fails, maintenance does it shortly.
+            with suppress(Unavailable, Blocked), self._store.transaction() as transaction:
+                Pruning(clock(), retention_days).note_time(transaction)
         except BaseException:
             self._store.close()
             raise
         self._writer = Writer(self._store, on_commit)
         self.checker = Checker(self._policy, self._writer, clock)
-        self._maintenance = Maintenance(self._policy, self._writer, clock, retention_days)
+        self._maintenance = Maintenance(
+            self._policy, self._store, self._writer, clock, retention_days
+        )
 
     def close(self) -> None:
         self._maintenance.close()

@@ -4,28 +4,36 @@ import logging
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from math import inf
 
 from authz.authority.policy_sync import PolicySync
 from authz.errors import Unavailable
-from authz.rules.budgets.events import reservation_prefix
-from authz.rules.budgets.windows import SECONDS_A_DAY, day_at
-from authz.store.pruning import prune
+from authz.store import Store
+from authz.store.engine import FULL
+from authz.store.pruning import Pruning
 from authz.store.writer import Writer
 
 log = logging.getLogger("authz")
 
 _REST_SECONDS = 0.5
 _SECONDS_BETWEEN_STEPS = 0.05
-_ROWS_A_STEP = 500
+_SECONDS_BETWEEN_PASSES = 3600
+_FOR_EVER_DAYS = 100 * 365
 
 
 class Maintenance:
     def __init__(
-        self, policy: PolicySync, writer: Writer, clock: Callable[[], float], retention_days: int
+        self,
+        policy: PolicySync,
+        store: Store,
+        writer: Writer,
+        clock: Callable[[], float],
+        retention_days: int,
     ) -> None:
         self._policy, self._writer, self._clock = policy, writer, clock
-        self._retention_days = retention_days
-        self._pruned_until: float | None = None
+        self._store, self._retention_days = store, retention_days
+        self._pruned_at = -inf
+        self._keeps_everything = retention_days >= _FOR_EVER_DAYS
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="authz-maintenance", daemon=True)
         self._thread.start()
@@ -47,15 +55,19 @@ class Maintenance:
                 log.exception("maintenance failed, and will be tried again")
 
     def _prune(self) -> bool:
-        """Deletes a few old rows, and returns whether there may be more.
-
-        Only whole days are pruned, so the counters of a day that is kept match its events.
-        """
-        cutoff = (self._clock() // SECONDS_A_DAY - self._retention_days) * SECONDS_A_DAY
-        if cutoff == self._pruned_until or cutoff <= 0 or self._writer.fault():
+        """Deletes a few old rows, and returns whether there may be more."""
+        now, fault = self._clock(), self._writer.fault()
+        if fault not in (None, FULL) or self._keeps_everything:
             return False
-        before = reservation_prefix(cutoff), day_at(cutoff).name
-        if self._writer.run(lambda transaction: prune(transaction, *before, _ROWS_A_STEP)):
+        if abs(now - self._pruned_at) < _SECONDS_BETWEEN_PASSES:
+            return False
+        pruning = Pruning(now, self._retention_days)
+        if fault:
+            with self._store.engine.reading() as session:
+                if not pruning.is_due(session):
+                    return False
+            self._writer.make_room()
+        if self._writer.run(pruning.step):
             return True
-        self._pruned_until = cutoff
+        self._pruned_at = now
         return False

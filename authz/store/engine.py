@@ -4,9 +4,16 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+from authz.errors import FailedPrecondition
+
 Row = tuple[Any, ...]
 
 STAMP = "select coalesce((select stamp from changes order by revision desc limit 1), 0)"
+FULL = "the store is full"
+
+
+class Unstorable(FailedPrecondition):
+    """The database cannot hold one call's text. The store itself is healthy."""
 
 
 class Session(Protocol):
@@ -30,6 +37,9 @@ class WritingSession(Session, Protocol):
         Calling that function after the next `run` costs no further round trip.
         """
 
+    def allow_pauses(self) -> None:
+        """Lifts the limit on how long this transaction may sit idle."""
+
     def announce(self, stamp: int) -> None:
         """Tells other processes what the policy's stamp will be once this transaction commits."""
 
@@ -43,14 +53,17 @@ class Engine(Protocol):
     def local_stamp(self) -> int | None:
         """The stamp if it can be had without waiting for anything, and otherwise None."""
 
-    def quick_read(self, sql: str) -> list[Row]:
-        """Runs a small query that has a short timeout, and does not queue behind slow reports."""
+    def quick_read(self, sql: str, *, large: bool = False) -> list[Row]:
+        """Runs a query that does not queue behind reports. Unless `large`, it times out soon."""
 
     def reading(self) -> AbstractContextManager[Session]:
         """A session in which each statement sees everything committed before it began."""
 
     def writing(self) -> AbstractContextManager[WritingSession]:
         """A transaction, on disk when the block ends. One thread at a time may ask for one."""
+
+    def make_room(self) -> None:
+        """Lets a full store commit deletions. Only the thread that writes may call this."""
 
     def break_stalls(self) -> None:
         """Closes each connection that has waited too long for an answer, to free its thread."""

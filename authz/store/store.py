@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from os import PathLike, fspath
 
 from authz.errors import FailedPrecondition, InvalidArgument
@@ -52,10 +53,7 @@ class Store:
         self.engine.close()
 
     def updates_since(self, known: Position) -> PolicyUpdate:
-        if known.revision:
-            return updates_since(known, self.engine.quick_read)
-        with self.engine.reading() as session:  # The whole policy is too large for a quick read.
-            return updates_since(known, session.run)
+        return updates_since(known, partial(self.engine.quick_read, large=not known.revision))
 
     def changes(self, after: int, limit: int) -> list[Change]:
         found = self._select(rows.CHANGES, {"revision > ?": after}, limit)

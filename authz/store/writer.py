@@ -12,9 +12,10 @@ from time import monotonic
 from typing import TypeVar
 
 from authz.errors import AuthzError, Unavailable
-from authz.scheduling.batch_queue import TOO_SLOW, BatchQueue, Blocked
+from authz.scheduling.batch_queue import TOO_SLOW, BatchQueue, Blocked, detached
 from authz.scheduling.fair_queue import Ticket
 from authz.scheduling.tasks import wait
+from authz.store.engine import Unstorable
 from authz.store.store import Store
 from authz.store.transaction import Transaction
 
@@ -54,7 +55,13 @@ class Writer:
         """
 
         def commit(items: Sequence[Item]) -> Sequence[Result | AuthzError | Blocked]:
-            return self._commit(lambda transaction: write(transaction, items))
+            try:
+                return self._commit(lambda transaction: write(transaction, items))
+            except Unstorable as error:
+                if len(items) == 1:
+                    return [detached(error)]
+            # Halving the batch finds the item at fault, so that the others do not fail with it.
+            return [*commit(items[: len(items) // 2]), *commit(items[len(items) // 2 :])]
 
         return partial(self._queue.submit, commit)
 
@@ -73,6 +80,13 @@ class Writer:
             return await self.batched(unless_given_up)(None, Ticket())
 
         return wait(submit())
+
+    def make_room(self) -> None:
+        async def submit() -> None:
+            await self._queue.submit(lambda _: [make_room()], None, Ticket())
+
+        make_room: Callable[[], object] = self._store.engine.make_room
+        wait(submit())
 
     def break_stalls(self) -> None:
         self._store.engine.break_stalls()

@@ -52,7 +52,7 @@ def completion(shell: str) -> None:
 
 
 for _command in (
-    *(serving.serve, storing.backup, storing.migrate, keys.keys),
+    *(serving.serve, storing.backup, storing.restore, storing.migrate, keys.keys),
     *(brokers.register, brokers.unregister, brokers.brokers, brokers.capabilities, brokers.changes),
     *(consent.consent, checking.check, checking.explain, tokens.tokens),
     *(limits.limits, usage.usage, offline.validate, offline.test, offline.scan, completion),

@@ -24,6 +24,17 @@ def backup(out: Output, db: str, destination: Path) -> None:
 
 
 @click.command()
+@db_option
+@click.argument("source", metavar="BACKUP", type=click.Path(path_type=Path))
+@with_output
+def restore(out: Output, db: str, source: Path) -> None:
+    """Replace an SQLite store with a backup. Stop its servers first."""
+    copying.restore(source, db)
+    if not out.as_json({"restored": db, "backup": str(source)}):
+        out.line(f"Restored {db} from {source}.")
+
+
+@click.command()
 @click.option(
     "--from", "source", required=True, type=FILE, help="An SQLite store that no server is using."
 )

@@ -40,14 +40,3 @@ def test_a_locked_store_fails_every_check_closed_and_service_resumes(path):
         intruder.rollback()
         eventually(authority.readiness)
         assert authority.check(broker_id="kept", capability="theme")
-
-
-def test_a_lock_file_that_is_deleted_is_made_again_and_shared(path):
-    lock_file = path.with_name("authz.db-lock")
-    with Authority(path) as first:
-        lock_file.unlink()
-        eventually(lock_file.exists)
-        first.register(broker_id="after", manifest={})
-        with Authority(path) as second:
-            second.unregister(broker_id="kept")
-            assert not first.check(broker_id="kept", capability="theme")

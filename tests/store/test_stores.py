@@ -177,7 +177,9 @@ def test_old_events_are_pruned_and_their_totals_stay(db, store, clock):
             authority.batch_check(checks=[check] * count)
         clock.advance(SECONDS_A_DAY)
         kept = authority.check(**check).reservation_id
-        clock.advance(2 * SECONDS_A_DAY)
+        for _ in range(4):  # two days of retention, and two before the clock is trusted
+            clock.advance(SECONDS_A_DAY)
+            Authority(db, clock=clock, retention_days=2).close()
         eventually(lambda: counter(store) == Spend())
         assert [event.reservation_id for event in authority.list_usage_events()] == [kept]
         summary = authority.usage_summary(start_day="2030-01-01", group_by=["day", "tenant"])

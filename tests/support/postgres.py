@@ -33,12 +33,16 @@ def _accepts(url):
 
 
 class Postgres:
-    def __init__(self, parent=None, **settings):
+    def __init__(self, parent=None, *, standby_of=None, **settings):
         versions = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
         self._programs = Path(program("initdb", *versions)).parent
         self.folder, self.port = _private_folder(parent), free_port()
         self._settings = {"listen_addresses": "127.0.0.1", "unix_socket_directories": ""} | settings
         self._numbers = itertools.count()
+        if standby_of:
+            source = ["-d", standby_of.url(), "--checkpoint=fast", "--no-sync"]
+            assert self._run("pg_basebackup", "--write-recovery-conf", *source).wait() == 0
+            return
         # Like most real databases, this one has a locale that does not sort by bytes.
         locale = ["--locale=C.UTF-8", "--locale-provider=icu", "--icu-locale=en"]
         assert self._run("initdb", "--no-sync", "--auth=trust", "-U", "authz", *locale).wait() == 0
@@ -46,10 +50,10 @@ class Postgres:
     def url(self, database="postgres", port=None):
         return f"postgresql://authz@127.0.0.1:{port or self.port}/{database}"
 
-    def new_database(self):
+    def new_database(self, options=""):
         name = f"test_{next(self._numbers)}"
         with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"create database {name}")
+            connection.execute(f"create database {name} {options}")
         return self.url(name)
 
     def start(self):

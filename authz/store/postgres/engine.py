@@ -18,7 +18,7 @@ from psycopg_pool import ConnectionPool
 
 from authz.errors import InvalidArgument, Unavailable
 from authz.scheduling.batch_queue import TIMEOUT_SECONDS, TOO_SLOW
-from authz.store.engine import STAMP, Row
+from authz.store.engine import FULL, STAMP, Row, Unstorable
 from authz.store.postgres.session import Connection, Session
 from authz.store.postgres.watchdog import Watchdog
 from authz.store.schema import MIGRATIONS, refuse_newer
@@ -34,6 +34,8 @@ _URL_DEFAULTS: dict[str, Any] = {
     "tcp_user_timeout": 4000,
     "keepalives_idle": 2,
     "keepalives_interval": 1,
+    # A standby accepts connections too, but it cannot charge, and its policy may be stale.
+    "target_session_attrs": "read-write",
 }
 _BEGIN = (
     # Each statement must see what the lock's last holder committed.
@@ -53,11 +55,11 @@ class _DedicatedConnection:
         self._connection: Connection | None = None
 
     @contextmanager
-    def connected(self) -> Iterator[Connection]:
+    def connected(self, seconds: float = TIMEOUT_SECONDS) -> Iterator[Connection]:
         if self._connection is None or self._connection.closed:
             self._connection = self._connect()
         try:
-            with self._watchdog.watching(self._connection, TIMEOUT_SECONDS):
+            with self._watchdog.watching(self._connection, seconds):
                 yield self._connection
         except psycopg.Error:
             self.close()  # After a failover it may still be open, but to a read-only server.
@@ -112,9 +114,11 @@ class PostgresEngine:
     def local_stamp(self) -> None:
         """Only a query can tell. NOTIFY has no replay, so it could lose a revocation."""
 
-    def quick_read(self, sql: str) -> list[Row]:
+    def quick_read(self, sql: str, *, large: bool = False) -> list[Row]:
+        seconds = _REPORT_SECONDS if large else TIMEOUT_SECONDS
+
         def ask() -> list[Row]:
-            with _as_unavailable(), self._quick_reader.connected() as connection:
+            with _as_unavailable(), self._quick_reader.connected(seconds) as connection:
                 return connection.execute(sql.encode()).fetchall()
 
         if not self._quick_reading.acquire(timeout=TIMEOUT_SECONDS):
@@ -148,6 +152,9 @@ class PostgresEngine:
                 if not connection.closed:
                     connection.rollback()
 
+    def make_room(self) -> None:
+        """Does nothing, because a deletion needs no new page in a table."""
+
     def break_stalls(self) -> None:
         self._watchdog.break_stalls()
 
@@ -164,7 +171,11 @@ def _as_unavailable() -> Iterator[None]:
     try:
         yield
     except errors.DiskFull as error:
-        raise Unavailable("the store is full") from error
+        raise Unavailable(FULL) from error
+    except errors.UntranslatableCharacter:
+        raise Unstorable(
+            "the database's encoding lacks a character in this request; only UTF8 has them all"
+        ) from None
     except errors.LockNotAvailable as error:
         raise Unavailable("the store is locked") from error
     except psycopg.OperationalError as error:

@@ -74,6 +74,9 @@ class Session:
 
         return busy
 
+    def allow_pauses(self) -> None:
+        self.run("set local idle_in_transaction_session_timeout = 0")
+
     def announce(self, stamp: int) -> None:
         """Does nothing, because replicas read the stamp from the database."""
 

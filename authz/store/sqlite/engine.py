@@ -2,19 +2,24 @@
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import monotonic
 
 import sqlite_utils
 
 from authz.errors import FailedPrecondition, Unavailable
-from authz.store.engine import STAMP, Row
+from authz.store.engine import FULL, STAMP, Row
 from authz.store.schema import MIGRATIONS, refuse_newer
 from authz.store.sqlite.lock_file import LockFile
+from authz.store.sqlite.open_files import OpenFiles
 
 TEMPORARY = ":memory:"
+_OLDEST_SQLITE = (3, 34)
+_BYTES_TO_OPEN = 128 * 1024  # for the -shm file
+_SECONDS_BETWEEN_FILLS = 1
 _BUSY_SECONDS = 1
 _IDLE_READERS = 8
 _LOG_BYTES = 64 * 1024 * 1024  # The WAL is truncated to this after a slow reader has let it grow.
@@ -58,6 +63,9 @@ class _WritingSession(_Session):
     def try_lock(self, kind: str, names: Iterable[str] = ("",)) -> Callable[[], set[str]]:
         return set
 
+    def allow_pauses(self) -> None:
+        """Does nothing, because SQLite sets no limit."""
+
     def announce(self, stamp: int) -> None:
         self._lock_file.announce(stamp)
 
@@ -65,7 +73,14 @@ class _WritingSession(_Session):
 class SqliteEngine:
     def __init__(self, location: str, *, alone: bool = False) -> None:
         """With `alone`, nobody else may have the file open, and only `writing` works."""
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            raise FailedPrecondition(
+                "authz needs SQLite {}.{} or later".format(*_OLDEST_SQLITE)
+                + f", and this Python has {sqlite3.sqlite_version}; upgrade it, or use PostgreSQL"
+            )
         self._readers: list[_Session] = []
+        self._files_lost = False
+        self._fill_reserve_at = 0.0
         with ExitStack() as resources:
             if location == TEMPORARY:  # Readers need their own connections, and so a real file.
                 location = f"{resources.enter_context(TemporaryDirectory())}/authz.db"
@@ -73,7 +88,7 @@ class SqliteEngine:
             try:
                 self._open(resources, *(["locking_mode = exclusive"] if alone else []))
             except (OSError, sqlite3.Error) as error:
-                if alone and _state_after(error) == "locked":
+                if alone and is_locked(error):
                     raise FailedPrecondition(f"{location} is in use; stop its servers") from None
                 cause = error.strerror if isinstance(error, OSError) else error
                 raise Unavailable(f"cannot open the database {location}: {cause}") from None
@@ -84,13 +99,14 @@ class SqliteEngine:
 
     local_stamp = stamp
 
-    def quick_read(self, sql: str) -> list[Row]:
+    def quick_read(self, sql: str, *, large: bool = False) -> list[Row]:
         with self.reading() as session:
             return session.run(sql)
 
     @contextmanager
     def reading(self) -> Iterator[_Session]:
         with _as_unavailable():
+            self._files.verify()  # Otherwise a new connection would create an empty database.
             try:
                 session = self._readers.pop()
             except IndexError:
@@ -106,12 +122,29 @@ class SqliteEngine:
     @contextmanager
     def writing(self) -> Iterator[_WritingSession]:
         with _as_unavailable(), self._lock_file.held():
-            self._writer.run("begin immediate")
+            if self._files_lost:
+                self._verify_files()
             try:
+                self._writer.run("begin immediate")
                 yield self._writer
                 self._writer.run("commit")
+            except sqlite3.Error as error:
+                self._writer.connection.rollback()
+                self._verify_files()
+                if _code(error) == sqlite3.SQLITE_FULL:
+                    self._checkpoint()
+                raise
             finally:
                 self._writer.connection.rollback()
+            # Only a look after the commit shows that the commit is in files that still exist.
+            self._verify_files()
+            self._fill_reserve()
+
+    def make_room(self) -> None:
+        with _as_unavailable(), self._lock_file.held():
+            self._verify_files()
+            self._lock_file.spend_reserve()
+            self._checkpoint()
 
     def break_stalls(self) -> None:
         """Does nothing, because a read or write that hangs on the disk cannot be interrupted."""
@@ -121,14 +154,39 @@ class SqliteEngine:
             self._readers.pop().connection.close()
         self._resources.close()
 
+    def _checkpoint(self) -> None:
+        """Lets the next commit reuse the WAL's space. SQLite itself tries only after a commit."""
+        with suppress(sqlite3.Error):
+            self._writer.run("pragma wal_checkpoint(passive)")
+
+    def _fill_reserve(self) -> None:
+        if (now := monotonic()) > self._fill_reserve_at:
+            self._fill_reserve_at = now + _SECONDS_BETWEEN_FILLS
+            with suppress(OSError):
+                self._lock_file.fill_reserve(self._files.data_bytes())
+
+    def _verify_files(self) -> None:
+        """Stops every process's Checks if a file is lost. The caller must hold the lock."""
+        try:
+            self._files.verify()
+        except Unavailable:
+            self._files_lost = True
+            self._lock_file.withdraw_stamp()
+            raise
+        self._files_lost = False
+
     def _open(self, resources: ExitStack, *pragmas: str) -> None:
         self._lock_file = LockFile(Path(f"{self._path}-lock"))
         resources.callback(self._lock_file.close)
         with self._lock_file.held():
+            if self._lock_file.free_bytes() < _BYTES_TO_OPEN:
+                self._lock_file.spend_reserve(_BYTES_TO_OPEN)
             self._writer = _WritingSession(self._path, self._lock_file, *pragmas)
             resources.callback(self._writer.connection.close)
             _migrate(sqlite_utils.Database(self._writer.connection, execute_plugins=False))
             self._writer.announce(self._writer.run(STAMP)[0][0])
+            self._files = OpenFiles(self._path)
+            self._fill_reserve()
 
 
 @contextmanager
@@ -136,12 +194,16 @@ def _as_unavailable() -> Iterator[None]:
     try:
         yield
     except (OSError, sqlite3.Error) as error:
-        raise Unavailable(f"the store is {_state_after(error)}") from error
+        states = {sqlite3.SQLITE_BUSY: "the store is locked", sqlite3.SQLITE_FULL: FULL}
+        raise Unavailable(states.get(_code(error), "the store is failing")) from error
 
 
-def _state_after(error: Exception) -> str:
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    return {sqlite3.SQLITE_BUSY: "locked", sqlite3.SQLITE_FULL: "full"}.get(code, "failing")
+def is_locked(error: Exception) -> bool:
+    return _code(error) == sqlite3.SQLITE_BUSY
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def _migrate(database: sqlite_utils.Database) -> None:

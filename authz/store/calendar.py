@@ -1,0 +1,85 @@
+"""What the store believes the time to be, so that no wrong clock can make it delete anything.
+
+The store keeps the last three clock readings that were at least a day apart, from any process, and
+counts retention from the oldest. A clock that is ahead for less than a day adds one reading, and
+the next correct clock discards it. A clock that is behind dates new usage too early, so the days
+beside a jump are held: their retention counts from when the clocks are trusted again.
+"""
+
+from collections.abc import Iterator
+from typing import Self
+
+import msgspec
+
+from authz.rules.budgets.events import reservation_prefix
+from authz.rules.budgets.windows import SECONDS_A_DAY
+from authz.store import rows
+from authz.store.engine import Session, WritingSession
+
+_ROW = -1  # in the table of probes, whose own ids are never negative
+_READINGS = 3
+_HELD_DAYS = 2  # Hours of a wrong clock may span a midnight.
+_SKEW_SECONDS = 3600
+_JUMP_SECONDS = 3 * SECONDS_A_DAY
+
+
+class Calendar(msgspec.Struct, frozen=True):
+    readings: tuple[float, ...] = ()
+    # Maps the first day of each hold to the day that its retention counts from, once that is known.
+    holds: dict[int, int | None] = {}
+
+    @classmethod
+    def stored(cls, session: Session) -> Self | None:
+        found = rows.get(session, rows.PROBES, rows.PROBES.key, [(_ROW,)])
+        return msgspec.json.decode(found[0][1], type=cls) if found else None
+
+    @classmethod
+    def from_events(cls, session: Session, now: float) -> Self:
+        """The first calendar of a store takes its earlier readings from the usage in it."""
+        latest = (
+            "select admitted_at from events where reservation_id < ? "
+            "order by reservation_id desc limit 1"
+        )
+        readings = [now]
+        while len(readings) < _READINGS and (
+            found := session.run(latest, [reservation_prefix(readings[0] - SECONDS_A_DAY)])
+        ):
+            readings.insert(0, found[0][0])
+        return cls(tuple(readings))
+
+    def save(self, session: WritingSession) -> None:
+        rows.put(session, rows.PROBES, [(_ROW, msgspec.json.encode(self).decode())])
+
+    def after_reading(self, now: float) -> "Calendar":
+        last, holds = self.readings[-1], dict(self.holds)
+        if not -_SKEW_SECONDS <= now - last <= _JUMP_SECONDS:
+            holds[_day(min(now, last))] = None
+        readings = [each for each in self.readings if each <= now + _SKEW_SECONDS]
+        if not readings or now - readings[-1] >= SECONDS_A_DAY:
+            readings.append(now)
+        calendar = Calendar(tuple(readings[-_READINGS:]), holds)
+        for day, since in holds.items():
+            if since is None and calendar.trusted_day >= day + _HELD_DAYS:
+                holds[day] = calendar.trusted_day + 1
+        return calendar
+
+    def without_ended_holds(self, retention_days: int) -> "Calendar":
+        cutoff = self.trusted_day - retention_days
+        holds = {d: since for d, since in self.holds.items() if since is None or since >= cutoff}
+        return Calendar(self.readings, holds)
+
+    @property
+    def trusted_day(self) -> int:
+        """A day, counted from 1970, that has surely begun."""
+        return _day(self.readings[0]) if len(self.readings) == _READINGS else 0
+
+    def expired_days(self, retention_days: int) -> Iterator[range]:
+        start, cutoff = 0, self.trusted_day - retention_days
+        for held in sorted({*self.holds, cutoff}):
+            if days := range(start, min(held, cutoff)):
+                yield days
+            start = max(held + _HELD_DAYS, 0)
+
+
+def _day(moment: float) -> int:
+    return int(moment // SECONDS_A_DAY)
