@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psycopg
 
+# Otherwise it is imported on first use, and keeps any timeout that a test has patched just then.
+import authz.store.postgres.engine  # noqa: F401
 from tests.support.programs import eventually, free_port, program
 
 # Neither program will run as root.
