@@ -164,7 +164,7 @@ def test_limits_are_fullest_first(authz, library):
 
 def test_usage_has_a_trend_and_follows_a_request(authz, library, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(library._core, "_clock", lambda: time.time() - 2 * 86_400)
+        patch.setattr(library._core.checker, "_clock", lambda: time.time() - 2 * 86_400)
         library.batch_check(checks=[ACME | {"capability": "search:web"}] * 2)
     call = library.check(**ACME, capability="search:web", request_id="mine")
     failed = {"provider": "brave", "status": UsageStatus.UPSTREAM_ERROR}
