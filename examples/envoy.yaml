@@ -56,12 +56,20 @@ static_resources:
                               check_settings:
                                 context_extensions: {capability: "audio:transcribe", body: ignore, settle: application}
                                 disable_request_body_buffering: true
+                            envoy.filters.http.buffer:
+                              "@type": type.googleapis.com/envoy.extensions.filters.http.buffer.v3.BufferPerRoute
+                              disabled: true
 
                         # This route names no capability, so it is denied.
                         - match: {prefix: /}
                           route: *service
 
                 http_filters:
+                  # This gives a chunked body a Content-Length, which shows authz that it is whole.
+                  - name: envoy.filters.http.buffer
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer
+                      max_request_bytes: 8388608
                   - name: envoy.filters.http.ext_authz
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz

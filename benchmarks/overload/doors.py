@@ -103,7 +103,7 @@ def real_envoy(server: Server) -> Iterator[Door]:
     """Envoy as in the example, but with its default timeout. It shares the generator's core."""
 
     def shorten_timeout(manager: envoy.Config) -> None:
-        service = manager["http_filters"][0]["typed_config"]["grpc_service"]
+        service = manager["http_filters"][-2]["typed_config"]["grpc_service"]
         service["timeout"] = f"{ENVOY_TIMEOUT_SECONDS}s"
 
     with envoy.in_front_of(server, shorten_timeout) as port:

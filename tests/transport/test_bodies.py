@@ -276,10 +276,22 @@ def test_a_stated_length_that_did_not_arrive_is_denied_except_from_nginx(server)
         assert client.get("/v1/forward-auth?capability=search:web&proxy=nginx").is_success
 
 
+def unbuffered(text):
+    """Envoy's example without the filter that states the length of a chunked body."""
+    text, found = re.subn(r"(?s)- name: envoy.filters.http.buffer.*?8388608", "", text)
+    assert found == 1
+    return text
+
+
+def test_the_example_accepts_whole_chunks_of_a_round_size(tmp_path, server):
+    with opened("envoy.yaml", tmp_path, server, str) as door:
+        assert outcome(door.post("/research", content=iter([b"a" * 8192]))) == ALLOWED
+
+
 @pytest.mark.parametrize("cap", [8192, MIB])
 def test_chunks_that_end_on_envoys_cap_are_not_taken_for_the_whole_body(tmp_path, server, cap):
     def partial(text):
-        text = text.replace("partial_message: false", "partial_message: true")
+        text = unbuffered(text).replace("partial_message: false", "partial_message: true")
         return re.sub(r"(with_request_body:\s+max_request_bytes:) \d+", rf"\1 {cap}", text)
 
     def chunks():
@@ -293,7 +305,7 @@ def test_chunks_that_end_on_envoys_cap_are_not_taken_for_the_whole_body(tmp_path
 
 def test_chunks_that_envoy_is_not_set_to_send_are_denied(tmp_path, server):
     def withhold(text):
-        return re.sub("(?s)with_request_body:.*?pack_as_bytes: true", "", text)
+        return re.sub("(?s)with_request_body:.*?pack_as_bytes: true", "", unbuffered(text))
 
     with opened("envoy.yaml", tmp_path, server, withhold) as door:
         typed = {"content-type": "text/plain"}

@@ -87,18 +87,7 @@ def _service_like(listener: Config) -> Config:
     manager, response = _manager_of(service), {"status": 200, "body": {"inline_string": _SERVED}}
     _remove_guard(manager)
     _routes_of(manager)[:] = [{"match": {"prefix": "/"}, "direct_response": response}]
-    # Envoy must read the body before it answers, or it closes the connection after each call.
-    manager["http_filters"].insert(0, _BUFFER)
     return service
-
-
-_BUFFER = {
-    "name": "envoy.filters.http.buffer",
-    "typed_config": {
-        "@type": "type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer",
-        "max_request_bytes": 2**21,
-    },
-}
 
 
 def _remove_guard(manager: Config) -> None:
