@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from time import perf_counter
 from typing import Any
 
 from authz.errors import InvalidArgument
 from authz.rules.budgets.events import Attempt, UsageStatus
+from authz.transport.endings import Ending, cut_by, usage_status
 from authz.values.decision import Decision
 
 log = logging.getLogger("authz")
@@ -21,12 +23,13 @@ class Call:
 
     __slots__ = (
         *("cost_usd", "decision", "provider", "status", "units"),
-        *("_began", "_earlier_attempts"),
+        *("_began", "_earlier_attempts", "_ending"),
     )
 
     def __init__(self, decision: Decision) -> None:
         self.decision = decision
         self._earlier_attempts: list[Attempt] = []
+        self._ending: Ending | None = None
         self._begin(next(iter(decision.providers), None))
 
     def fail_over(self, to: str) -> None:
@@ -53,13 +56,17 @@ class Call:
         }
 
 
+def note_ending(call: Call, ending: Ending) -> None:
+    """Has the call judged by how its response ended, rather than by how its block did."""
+    reported = call.units is not None or call.cost_usd is not None or bool(call._earlier_attempts)
+    call._ending = ending._replace(did_work=ending.did_work or reported)
+
+
 @contextmanager
 def reporting(call: Call, error: BaseException | None) -> Iterator[dict[str, Any]]:
     """Yields the arguments of the call's report. An error in sending it is logged, not raised."""
-    presumed = UsageStatus.OK
-    if error:  # A cancellation or an interrupt is not the provider's fault.
-        failed = isinstance(error, Exception)
-        presumed = UsageStatus.UPSTREAM_ERROR if failed else UsageStatus.UNSPECIFIED
+    of_block = Ending(HTTPStatus.OK) if error is None else Ending(cut=cut_by(error))
+    presumed = usage_status(call._ending or of_block)
     decision = call.decision
     try:
         yield call._attempt(presumed) | {

@@ -142,7 +142,7 @@ def _tenants_of(claims: Iterable[Claim], events: Iterable[Event]) -> set[str]:
 
 
 def _may_move_circuits(claims: Sequence[Claim], reports: Sequence[Report], ledger: Ledger) -> bool:
-    """A claim takes the probe of an open circuit. A report adds a failure, or clears some."""
+    """A claim takes the probe of an open circuit. A report returns it, or changes the failures."""
     for report in reports:
         request, event = report.request, ledger.events.get(report.request.reservation_id)
         statuses = {request.status, *(each.status for each in request.earlier_attempts)}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from authz.rules.budgets.events import ChargedAttempt, Event, Share, UsageStatus
+from authz.rules.providers.breakers import Circuit
 from authz.store.engine import Row, Session, WritingSession
 
 # Maps an SQL condition to its parameter. A tuple fills several `?`. A condition whose parameter
@@ -19,6 +20,7 @@ _ROWS_A_STATEMENT = 64
 
 _encoder = msgspec.json.Encoder(order="deterministic")
 _offered = msgspec.json.Decoder(tuple[tuple[str, int], ...])
+_tenants = msgspec.json.Decoder(tuple[str, ...])
 _STATUSES = {status.value: status for status in UsageStatus}
 
 
@@ -41,7 +43,7 @@ _SERVED = ("day", "capability", "provider")
 TOTALS = Table("totals", ("tenant", *_SERVED, "broker_id"), Share._fields, True)
 BROKER_TOTALS = Table("broker_totals", ("broker_id", *_SERVED, "lane"), Share._fields, True)
 DAY_TOTALS = Table("day_totals", (*_SERVED, "lane"), Share._fields, True)
-CIRCUITS = Table("circuits", ("capability", "provider"), ("epoch", "failures", "open_until"))
+CIRCUITS = Table("circuits", ("capability", "provider"), Circuit.__struct_fields__)
 PROBES = Table("probes", ("id",), ("ballast",))
 
 ALL_TOTALS = (DAY_TOTALS, BROKER_TOTALS, TOTALS)  # smallest first
@@ -73,6 +75,16 @@ def event_from_row(row: Row) -> Event:
         tuple(map(_attempt, msgspec.json.decode(attempts))) if attempts else (),
     )
     return Event(*plain)
+
+
+def circuit_to_row(circuit: Circuit) -> Row:
+    *plain, tenants = msgspec.structs.astuple(circuit)
+    return (*plain, to_json(tenants) if tenants else None)
+
+
+def circuit_from_row(row: Row) -> Circuit:
+    epoch, failures, open_until, tenants = row
+    return Circuit(epoch, failures, open_until, _tenants.decode(tenants) if tenants else ())
 
 
 def _status(stored: str) -> UsageStatus:

@@ -113,6 +113,8 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
         # After a failure, the store writes to this table to test whether writing works again.
         "create table probes (id bigint primary key, ballast text not null)",
     ),
+    # A JSON list. It may be null, because a running 0.1.0 server writes circuits without it.
+    "0002_circuit_tenants": ("alter table circuits add column tenants text",),
 }
 
 

@@ -8,8 +8,6 @@ import secrets
 from collections.abc import Callable, Collection, Iterable
 from operator import add
 
-from msgspec.structs import astuple
-
 from authz.rules.budgets.events import Event
 from authz.rules.budgets.ledger import CircuitKey, CounterKey, Ledger, TotalKey
 from authz.rules.budgets.limits import Spend
@@ -73,7 +71,7 @@ class Transaction:
 
     def circuits(self, keys: Iterable[CircuitKey]) -> dict[CircuitKey, Circuit]:
         found = rows.get(self.session, rows.CIRCUITS, rows.CIRCUITS.key, keys)
-        return {row[:2]: Circuit(*row[2:]) for row in found}
+        return {row[:2]: rows.circuit_from_row(row[2:]) for row in found}
 
     def put_ledger(self, ledger: Ledger) -> None:
         session, totals = self.session, ledger.added_totals()
@@ -81,7 +79,7 @@ class Transaction:
         rows.put(session, rows.EVENTS, map(rows.event_to_row, ledger.changed_events.values()))
         rows.put(session, rows.COUNTERS, (k + v for k, v in ledger.changed_counters.items()))
         rows.put(session, rows.TOTALS, (k + v for k, v in totals.items()))
-        rows.put(session, rows.CIRCUITS, (k + astuple(v) for k, v in circuits))
+        rows.put(session, rows.CIRCUITS, (k + rows.circuit_to_row(v) for k, v in circuits))
         for table in (rows.BROKER_TOTALS, rows.DAY_TOTALS):
             rows.put(session, table, _rolled_up(totals, table, session.lane))
 

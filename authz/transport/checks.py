@@ -86,6 +86,7 @@ def serialise_decision(decision: Decision) -> bytes:
         reservation_id=decision.reservation_id,
         replayed=decision.replayed,
         providers=decision.providers,
+        retry_after_seconds=decision.retry_after_seconds,
     )
     if budget := decision.budget:
         left = rest.budget

@@ -41,6 +41,8 @@ def rejection(cause: Decision | AuthzError, request_id: str) -> Rejection:
         if status is HTTPStatus.TOO_MANY_REQUESTS and cause.budget:
             wait = cause.budget.resets_at.timestamp() - time.time()
             headers["retry-after"] = str(min(max(int(wait) + 1, 1), SECONDS_A_DAY))
+        if cause.retry_after_seconds is not None:
+            headers["retry-after"] = str(cause.retry_after_seconds)
     elif isinstance(cause, InvalidArgument):
         reason, message, status = cause.code, str(cause), HTTPStatus.FORBIDDEN
     else:  # The tenant cannot fix this error, so it is given no details.

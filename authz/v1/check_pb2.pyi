@@ -439,6 +439,7 @@ class CheckResponse(_message.Message):
     BUDGET_FIELD_NUMBER: _builtins.int
     OBLIGATIONS_FIELD_NUMBER: _builtins.int
     PROVIDERS_FIELD_NUMBER: _builtins.int
+    RETRY_AFTER_SECONDS_FIELD_NUMBER: _builtins.int
     allowed: _builtins.bool
     """Go ahead only if this is true."""
     reason: Global___Reason.ValueType
@@ -456,6 +457,10 @@ class CheckResponse(_message.Message):
     replayed: _builtins.bool
     """True if the idempotency key was seen before. The reservation is then the
     earlier call's, and nothing more was charged.
+    """
+    retry_after_seconds: _builtins.int
+    """With REASON_NO_PROVIDER, the seconds until a provider's cool-down ends. Absent
+    if no provider is enabled, since waiting will not help.
     """
     @_builtins.property
     def budget(self) -> Global___Budget:
@@ -482,21 +487,26 @@ class CheckResponse(_message.Message):
         budget: Global___Budget | None = ...,
         obligations: Global___Obligations | None = ...,
         providers: _abc.Iterable[_builtins.str] | None = ...,
+        retry_after_seconds: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_allowed", b"_allowed", "_reservation_id", b"_reservation_id", "_tenant", b"_tenant", "allowed", b"allowed", "budget", b"budget", "obligations", b"obligations", "reservation_id", b"reservation_id", "tenant", b"tenant"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_allowed", b"_allowed", "_reservation_id", b"_reservation_id", "_retry_after_seconds", b"_retry_after_seconds", "_tenant", b"_tenant", "allowed", b"allowed", "budget", b"budget", "obligations", b"obligations", "reservation_id", b"reservation_id", "retry_after_seconds", b"retry_after_seconds", "tenant", b"tenant"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allowed", b"_allowed", "_reservation_id", b"_reservation_id", "_tenant", b"_tenant", "allowed", b"allowed", "budget", b"budget", "message", b"message", "obligations", b"obligations", "providers", b"providers", "reason", b"reason", "replayed", b"replayed", "request_id", b"request_id", "reservation_id", b"reservation_id", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allowed", b"_allowed", "_reservation_id", b"_reservation_id", "_retry_after_seconds", b"_retry_after_seconds", "_tenant", b"_tenant", "allowed", b"allowed", "budget", b"budget", "message", b"message", "obligations", b"obligations", "providers", b"providers", "reason", b"reason", "replayed", b"replayed", "request_id", b"request_id", "reservation_id", b"reservation_id", "retry_after_seconds", b"retry_after_seconds", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__allowed: _TypeAlias = _typing.Literal["allowed"]  # noqa: Y015
     _WhichOneofArgType__allowed: _TypeAlias = _typing.Literal["_allowed", b"_allowed"]  # noqa: Y015
     _WhichOneofReturnType__reservation_id: _TypeAlias = _typing.Literal["reservation_id"]  # noqa: Y015
     _WhichOneofArgType__reservation_id: _TypeAlias = _typing.Literal["_reservation_id", b"_reservation_id"]  # noqa: Y015
+    _WhichOneofReturnType__retry_after_seconds: _TypeAlias = _typing.Literal["retry_after_seconds"]  # noqa: Y015
+    _WhichOneofArgType__retry_after_seconds: _TypeAlias = _typing.Literal["_retry_after_seconds", b"_retry_after_seconds"]  # noqa: Y015
     _WhichOneofReturnType__tenant: _TypeAlias = _typing.Literal["tenant"]  # noqa: Y015
     _WhichOneofArgType__tenant: _TypeAlias = _typing.Literal["_tenant", b"_tenant"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__allowed) -> _WhichOneofReturnType__allowed | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reservation_id) -> _WhichOneofReturnType__reservation_id | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__retry_after_seconds) -> _WhichOneofReturnType__retry_after_seconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__tenant) -> _WhichOneofReturnType__tenant | None: ...
 

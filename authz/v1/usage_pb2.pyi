@@ -28,13 +28,15 @@ class _UsageStatus:
 class _UsageStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_UsageStatus.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     USAGE_STATUS_UNSPECIFIED: _UsageStatus.ValueType  # 0
-    """The outcome is unknown. The call is settled, and no circuit breaker changes."""
+    """The outcome is unknown. The call is settled, and no circuit opens or closes."""
     USAGE_STATUS_OK: _UsageStatus.ValueType  # 1
     """The provider served the call."""
     USAGE_STATUS_UPSTREAM_ERROR: _UsageStatus.ValueType  # 2
     """The provider failed. Enough consecutive failures open its circuit breaker."""
     USAGE_STATUS_CLIENT_ERROR: _UsageStatus.ValueType  # 3
-    """The provider answered, and the request was at fault."""
+    """The provider answered, and the request was at fault. This neither counts toward
+    a circuit breaker nor resets its count.
+    """
     USAGE_STATUS_NOT_SENT: _UsageStatus.ValueType  # 4
     """Nothing reached the provider. The call is refunded."""
 
@@ -42,13 +44,15 @@ class UsageStatus(_UsageStatus, metaclass=_UsageStatusEnumTypeWrapper):
     """How a call to a provider ended."""
 
 USAGE_STATUS_UNSPECIFIED: UsageStatus.ValueType  # 0
-"""The outcome is unknown. The call is settled, and no circuit breaker changes."""
+"""The outcome is unknown. The call is settled, and no circuit opens or closes."""
 USAGE_STATUS_OK: UsageStatus.ValueType  # 1
 """The provider served the call."""
 USAGE_STATUS_UPSTREAM_ERROR: UsageStatus.ValueType  # 2
 """The provider failed. Enough consecutive failures open its circuit breaker."""
 USAGE_STATUS_CLIENT_ERROR: UsageStatus.ValueType  # 3
-"""The provider answered, and the request was at fault."""
+"""The provider answered, and the request was at fault. This neither counts toward
+a circuit breaker nor resets its count.
+"""
 USAGE_STATUS_NOT_SENT: UsageStatus.ValueType  # 4
 """Nothing reached the provider. The call is refunded."""
 Global___UsageStatus: _TypeAlias = UsageStatus  # noqa: Y015

@@ -125,6 +125,7 @@ class Decision(Record):
     budget: Budget | None = None
     obligations: Obligations | None = None
     providers: tuple[str, ...] = ()
+    retry_after_seconds: int | None = None
 
     def __bool__(self) -> bool:
         return self.allowed

@@ -79,8 +79,9 @@ def test_metrics_count_and_no_stranger_can_add_a_series(server, client):
             client.get_broker(broker_id=f"b{number}")
     assert scrape(server).keys() == before.keys()
 
-    for _ in range(5):
-        reservation = client.check(**SEARCH).reservation_id
+    token = client.issue_token(tenant="globex", scopes=["search:web"]).token
+    for check in [SEARCH] * 4 + [SEARCH | {"token": token, "gateway": "globex"}]:
+        reservation = client.check(**check).reservation_id
         client.usage(reservation_id=reservation, status=UsageStatus.UPSTREAM_ERROR)
     after = scrape(server)
     assert after["authz_decisions_total", "REASON_TOKEN_UNKNOWN"] == 20

@@ -52,14 +52,14 @@ def pair(tmp_path, db, clock):
         yield [stack.enter_context(closing(each)) for each in connections]
 
 
-def issue(door, **limit):
+def issue(door, tenant="acme", **limit):
     issued = door.call(
-        "issue_token", tenant="acme", scopes=["search:web"], limits={"search:web": limit}
+        "issue_token", tenant=tenant, scopes=["search:web"], limits={"search:web": limit}
     )
     return issued["token_id"], {
         "capability": "search:web",
         "token": issued["token"],
-        "gateway": "acme",
+        "gateway": tenant,
     }
 
 
@@ -95,9 +95,10 @@ def test_in_500_rounds_a_revocation_on_one_is_seen_at_once_on_the_other(pair):
 @on_every_store
 def test_circuits_are_shared_and_so_is_their_one_probe(pair, clock):
     _, check = issue(pair[0])
-    for turn in range(5):
-        admitted = pair[turn % 2].call("check", **check)["reservation_id"]
-        pair[0].call("usage", reservation_id=admitted, status="USAGE_STATUS_UPSTREAM_ERROR")
+    _, other_tenants = issue(pair[0], "globex")
+    for turn, failing in enumerate([other_tenants, *[check] * 4]):
+        admitted = pair[turn % 2].call("check", **failing)["reservation_id"]
+        pair[turn % 2].call("usage", reservation_id=admitted, status="USAGE_STATUS_UPSTREAM_ERROR")
     assert [door.call("check", **check)["providers"] for door in pair] == [["perplexity"]] * 2
 
     clock.advance(30)

@@ -114,12 +114,17 @@ def test_upstream_errors_open_the_circuit_and_a_probe_closes_it(envoy, upstream,
     upstream.status = 502
     assert {envoy.get("/search").status_code for _ in range(5)} == {502}
     settled(operator, 5)
+    # The example's circuits open only once a second tenant has failed too.
+    token = operator.issue_token(tenant="globex", scopes=["search:web"]).token
+    globex = {"authorization": f"Bearer {token}", "x-blackrack-gateway": "globex"}
+    assert envoy.get("/search", headers=globex).status_code == 502
+    settled(operator, 6)
     assert denial(envoy.get("/search")) == (503, "NO_PROVIDER")
 
     upstream.status = 200
     clock.advance(30)
     assert envoy.get("/search").is_success
-    settled(operator, 6)
+    settled(operator, 7)
     assert envoy.get("/search").is_success
 
 

@@ -88,6 +88,10 @@ def test_migrating_to_postgresql_loses_nothing(tmp_path, db, clock, monkeypatch)
     with opened(db, clock) as new:
         assert {name: new.call(name) for name in LISTS} == answers
         assert new.authority.check(**check, idempotency_key="k").replayed
+        # The circuit remembers acme's failures, so one from a second tenant opens it.
+        token = new.authority.issue_token(tenant="globex", scopes=["search:web"]).token
+        call = new.authority.check(token=token, gateway="globex", capability="search:web")
+        new.authority.usage(reservation_id=call.reservation_id, status=UsageStatus.UPSTREAM_ERROR)
         assert new.authority.check(**check, provider="brave").reason is Reason.NO_PROVIDER
         assert new.authority.check(**check)
         assert_books_balance(new)

@@ -18,6 +18,7 @@ VALUES = {
     "replayed": True,
     "budget": Budget(MIDNIGHT, 0, 2, 0.5),
     "providers": ("a", "b"),
+    "retry_after_seconds": 30,
     "obligations": Obligations(url="https://example.com/"),
 }
 

@@ -1,6 +1,7 @@
 """What a Check with a token would be charged."""
 
 from hashlib import sha256
+from math import ceil
 
 from authz.rules.brokers.installation import DEFAULT_CLUSTER
 from authz.rules.budgets.ledger import Ledger
@@ -50,6 +51,12 @@ class Claim:
             return self._enabled
         capability, now = self.case.request.capability, self.case.now
         return tuple(each for each in self._enabled if ledger.circuit(capability, each).admits(now))
+
+    def seconds_until_a_provider(self, ledger: Ledger) -> int | None:
+        """How long until the first cool-down ends. None means that waiting will not help."""
+        circuits = (ledger.circuit(self.case.request.capability, each) for each in self._enabled)
+        ends = [each.open_until for each in circuits if each.open_until is not None]
+        return ceil(min(ends) - self.case.now) if ends else None
 
     def estimate(self, providers: tuple[str, ...]) -> Spend:
         return self._usual_estimate if providers is self._enabled else self._estimate(providers)

@@ -37,6 +37,9 @@ def _decide(claim: Claim, ledger: Ledger) -> Decision:
 
     used = ledger.counters[claim.counter_key]
     if denial := first_ledger_denial(claim, ledger):
+        if denial.reason is Reason.NO_PROVIDER:
+            wait = claim.seconds_until_a_provider(ledger)
+            return replace(case.denied(denial), retry_after_seconds=wait)
         if denial.reason not in BUDGET_REASONS:
             return case.denied(denial)
         return replace(case.denied(denial), budget=claim.allowance.remaining(used, claim.day))

@@ -29,14 +29,15 @@ def settle(report: UsageRequest, ledger: Ledger, snapshot: Snapshot, now: float)
 
 
 def _move_circuits(event: Event, ledger: Ledger, config: Config, now: float) -> None:
-    epochs = dict(event.offered)
     earlier = [(each.provider, each.status) for each in event.earlier_attempts]
-    for provider, status in (*earlier, (event.provider, event.status)):
+    attempts = (*earlier, (event.provider, event.status))
+    for provider, epoch in event.offered:
         circuit = ledger.circuit(event.capability, provider)
-        if epochs.get(provider) != circuit.epoch:
-            continue
-        if status is UsageStatus.UPSTREAM_ERROR:
-            circuit = circuit.after_failure(now, config.breakers)
-        elif status in (UsageStatus.OK, UsageStatus.CLIENT_ERROR):  # The provider answered.
-            circuit = circuit.after_success()
+        for status in (status for tried, status in attempts if tried == provider):
+            if circuit.epoch == epoch and status is UsageStatus.UPSTREAM_ERROR:
+                circuit = circuit.after_failure(event.tenant, now, config.breakers)
+            elif circuit.epoch == epoch and status is UsageStatus.OK:
+                circuit = circuit.after_success()
+        if circuit.epoch == epoch:
+            circuit = circuit.after_no_verdict(event.admitted_at)
         ledger.move_circuit(event.capability, provider, circuit)

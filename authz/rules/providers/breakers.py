@@ -1,9 +1,10 @@
 """Circuit breakers, one for each provider and capability.
 
-    closed --- `failures` upstream errors in a row ---> open
+    closed --- `failures` upstream errors in a row ---> open, once `min_tenants` tenants had one
     open ----- a call is admitted after the cool-down -> open, and that call is the probe
     open ----- the probe succeeds --------------------> closed
     open ----- the probe fails -----------------------> open, for another cool-down
+    open ----- the probe is unused or inconclusive ---> open, and the next call is the probe
 
 Every transition starts a new epoch. A call records the epoch in which it was admitted, and its
 Usage report counts only while that epoch is current. So a late report, or one from an expired
@@ -19,12 +20,14 @@ from authz.values.records import Record
 class Breakers(Record):
     failures: Annotated[int, whole_number_up_to(10**6, least=1)] = 5
     cooldown_seconds: Annotated[float, number_up_to(10**6, least=1)] = 30
+    min_tenants: Annotated[int, whole_number_up_to(100, least=1)] = 1
 
 
 class Circuit(Record):
     epoch: int = 0
     failures: int = 0
     open_until: float | None = None
+    tenants: tuple[str, ...] = ()  # those in the run of failures, up to `min_tenants` of them
 
     @property
     def is_open(self) -> bool:
@@ -43,10 +46,18 @@ class Circuit(Record):
     def after_success(self) -> "Circuit":
         return Circuit(self.epoch + 1 if self.is_open else self.epoch)
 
-    def after_failure(self, now: float, breakers: Breakers) -> "Circuit":
-        if self.is_open or self.failures + 1 >= breakers.failures:
+    def after_failure(self, tenant: str, now: float, breakers: Breakers) -> "Circuit":
+        # An older server ends a run of failures without clearing its tenants.
+        earlier = self.tenants if self.failures else ()
+        tenants = tuple(dict.fromkeys((*earlier, tenant)))[: breakers.min_tenants]
+        enough = self.failures + 1 >= breakers.failures and len(tenants) == breakers.min_tenants
+        if self.is_open or enough:
             return self._opened(now, breakers)
-        return Circuit(self.epoch, self.failures + 1)
+        return Circuit(self.epoch, self.failures + 1, tenants=tenants)
+
+    def after_no_verdict(self, admitted_at: float) -> "Circuit":
+        """Gives back the probe that a call took at `admitted_at`, so the next call can have it."""
+        return Circuit(self.epoch + 1, open_until=admitted_at) if self.is_open else self
 
     def _opened(self, now: float, breakers: Breakers) -> "Circuit":
         return Circuit(self.epoch + 1, open_until=now + breakers.cooldown_seconds)

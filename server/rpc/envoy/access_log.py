@@ -4,6 +4,7 @@ The log is lossy and unacknowledged. A call whose entry is lost stays charged at
 """
 
 from collections.abc import Callable, Iterator
+from http import HTTPStatus
 from queue import SimpleQueue
 from typing import Any
 
@@ -14,7 +15,7 @@ from envoy.service.accesslog.v3.als_pb2 import StreamAccessLogsResponse
 from authz import UsageStatus
 from authz.rules.budgets.events import UsageRequest
 from authz.scheduling.tasks import start
-from authz.transport.endings import usage_status
+from authz.transport.endings import Cut, Ending, usage_status
 from authz.transport.headers import header_map, number_in
 from authz.values.validation import read
 
@@ -23,6 +24,8 @@ from ..streams import Streams
 
 _FILTER = "envoy.filters.http.ext_authz"
 _FINAL = (AccessLogType.NotSet, AccessLogType.DownstreamEnd)
+# Envoy buffers at least this much, so a slow reader cannot have held up a shorter response.
+_ALWAYS_BUFFERED_BYTES = 32 * 1024
 
 
 def access_log_handler(
@@ -61,13 +64,54 @@ def _report(entry: Any) -> dict[str, object] | None:
     noted = common.metadata.filter_metadata[_FILTER].fields
     if "reservation_id" not in noted or common.access_log_type not in _FINAL:
         return None
-    status = usage_status(response.response_code.value)
+    status = usage_status(_ending(entry, noted))
     return {
         "reservation_id": noted["reservation_id"].string_value,
         "status": status,
         "units": _units(noted["units"].string_value, response, status),
         "latency_ms": common.duration.ToNanoseconds() / 1e6,
     }
+
+
+def _ending(entry: Any, noted: Any) -> Ending:
+    request, response = entry.request, entry.response
+    status, cut = response.response_code.value, _cut(entry)
+    own_reply = not entry.common_properties.HasField("time_to_first_upstream_rx_byte")
+    if own_reply and cut is Cut.NOT_BY_SERVICE:
+        status = 0  # The status is Envoy's, and says nothing of the service.
+    units = number_in(response.response_headers, noted["units"].string_value.lower())
+    return Ending(
+        status,
+        cut,
+        from_provider=bool(noted["provider"].string_value) and not own_reply,
+        location=response.response_headers.get("location", ""),
+        url=f"{request.scheme}://{request.authority}{request.original_path or request.path}",
+        # An older server, which does not say, may have admitted the call.
+        has_target="has_target" not in noted or noted["has_target"].bool_value,
+        did_work=bool(response.response_body_bytes) or units is not None,
+    )
+
+
+def _cut(entry: Any) -> Cut | None:
+    common, response = entry.common_properties, entry.response
+    flags, details = common.response_flags, response.response_code_details
+    if flags.stream_idle_timeout or flags.upstream_request_timeout:
+        waited_for_service = (
+            common.HasField("time_to_last_rx_byte")
+            and not common.HasField("time_to_last_upstream_rx_byte")
+            and response.response_body_bytes < _ALWAYS_BUFFERED_BYTES
+        )
+        return Cut.BY_SERVICE if waited_for_service else Cut.NOT_BY_SERVICE
+    if response.response_code.value == HTTPStatus.SWITCHING_PROTOCOLS:
+        return None  # Envoy does not read a WebSocket's close code, and either side may hang up.
+    if details.startswith("upstream_reset_after_response_started"):
+        return Cut.BY_SERVICE
+    client_left = flags.downstream_connection_termination or flags.downstream_protocol_error
+    if client_left or flags.upstream_overflow:  # An overflow is Envoy's own limit on connections.
+        return Cut.NOT_BY_SERVICE
+    if response.response_code.value >= HTTPStatus.BAD_REQUEST or details == "via_upstream":
+        return None
+    return Cut.NOT_BY_SERVICE
 
 
 def _units(source: str, response: Any, status: UsageStatus) -> int | None:
