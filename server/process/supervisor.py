@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -81,6 +82,7 @@ def supervise(settings: Settings, on_serving: Callable[[], object]) -> None:
         for worker in workers:
             if failure := worker.wait_for_startup(stopping):
                 raise FailedPrecondition(failure)
+        database = _inode_of(settings.db)
         if not stopping.is_set():
             on_serving()
         while not stopping.is_set():
@@ -94,6 +96,10 @@ def supervise(settings: Settings, on_serving: Callable[[], object]) -> None:
                 if worker.process.sentinel in ended and not stopping.wait(_POLL_SECONDS):
                     worker.process.join()
                     log.error("worker %d ended with status %s", number, worker.process.exitcode)
+                    if _inode_of(settings.db) != database:  # A new worker would start it afresh.
+                        raise FailedPrecondition(
+                            f"{settings.db} was deleted or replaced; restore it"
+                        )
                     workers[number] = _Worker(settings, table, number)
                     if failure := workers[number].wait_for_startup(stopping):
                         log.error(
@@ -105,6 +111,14 @@ def supervise(settings: Settings, on_serving: Callable[[], object]) -> None:
         raise
     finally:
         _stop(workers, signals, settings.drain_seconds)
+
+
+def _inode_of(db: str) -> int | None:
+    """None if there is no such file, as for a PostgreSQL URL."""
+    try:
+        return Path(db).stat().st_ino
+    except OSError:
+        return None
 
 
 def _stop(workers: list[_Worker], signals: Signals, drain_seconds: int) -> None:
