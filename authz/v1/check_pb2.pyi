@@ -89,8 +89,8 @@ class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueTy
     settings are malformed.
     """
     REASON_BODY_UNREADABLE: _Reason.ValueType  # 91
-    """From a proxy or the middleware: the body is truncated, compressed or not text,
-    so the payment guard cannot read it.
+    """From a proxy or the middleware: the body is truncated, withheld, not text, or
+    compressed other than by gzip, so the payment guard cannot read it.
     """
     REASON_POLICY_UNSUPPORTED: _Reason.ValueType  # 92
     """A newer authz stored a setting for this tenant or broker that this server
@@ -165,8 +165,8 @@ REASON_ROUTE_UNMAPPED: Reason.ValueType  # 90
 settings are malformed.
 """
 REASON_BODY_UNREADABLE: Reason.ValueType  # 91
-"""From a proxy or the middleware: the body is truncated, compressed or not text,
-so the payment guard cannot read it.
+"""From a proxy or the middleware: the body is truncated, withheld, not text, or
+compressed other than by gzip, so the payment guard cannot read it.
 """
 REASON_POLICY_UNSUPPORTED: Reason.ValueType  # 92
 """A newer authz stored a setting for this tenant or broker that this server
@@ -234,7 +234,7 @@ class CheckRequest(_message.Message):
     dry_run: _builtins.bool
     """Gives the answer that a real call would get, and changes nothing."""
     content: _builtins.str
-    """The request's text, at most 1 MiB, for the payment guard. Only its SHA-256 is
+    """The request's text, at most 8 MiB, for the payment guard. Only its SHA-256 is
     stored, and only when the call is admitted.
     """
     provider: _builtins.str
