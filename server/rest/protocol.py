@@ -11,7 +11,7 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-from httptools import HttpParserError, HttpParserUpgrade
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from authz.errors import Overloaded
@@ -53,6 +53,9 @@ class Protocol(HttpToolsProtocol):
                 if self.parser.get_method() == b"CONNECT":
                     return self.send_400_response("This server is not a proxy.")
                 data = self._head_without_upgrade() + data[stopped.args[0] :]
+                # After a request that closes its connection, a parser ignores all that follows.
+                self.parser = HttpRequestParser(self)
+                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn
 
     def _head_without_upgrade(self) -> bytes:
         """The parser skips the body of a request that offers an upgrade, such as to HTTP/2.

@@ -64,6 +64,12 @@ def test_pipelined_requests_are_answered_in_order(server, offer):
     assert re.findall(r'"request_id":"(\w+)"', replies) == ["r0", "r1", "r2", "r3"]
 
 
+@pytest.mark.parametrize(("version", "connection"), [("1.1", "connection: close\r\n"), ("1.0", "")])
+def test_an_offer_on_a_connections_last_request_is_answered(server, version, connection):
+    request = post(METERED, OFFER + connection).replace("HTTP/1.1", f"HTTP/{version}")
+    assert '"allowed":true' in exchange(server, request)
+
+
 def test_connect_is_refused(server):
     assert exchange(server, "CONNECT localhost:1 HTTP/1.1\r\n\r\n").startswith("HTTP/1.1 400")
 
