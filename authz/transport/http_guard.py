@@ -14,6 +14,7 @@ from authz.values.fields import MAX_URL_BYTES, one_of
 
 Preflight = Annotated[str, one_of("allow", "check")]
 
+_NOT_IN_A_PREFLIGHT = (AUTHORIZATION, "transfer-encoding", "x-forwarded-transfer-encoding")
 _AMBIGUOUS = Denial(
     Reason.HOST_NOT_ALLOWED,
     "clients disagree about the target's host; send a plain http(s) URL, with an ASCII host",
@@ -36,7 +37,7 @@ def refuse_null_identities(check: Mapping[str, object]) -> None:
 def is_preflight(method: str, headers: Headers, size: int) -> bool:
     """Whether this is a browser's CORS preflight, which never has a token or a body."""
     asks = "origin" in headers and "access-control-request-method" in headers
-    has_more = size or "transfer-encoding" in headers or AUTHORIZATION in headers
+    has_more = size or any(name in headers for name in _NOT_IN_A_PREFLIGHT)
     return method == "OPTIONS" and asks and not has_more
 
 

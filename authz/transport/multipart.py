@@ -8,6 +8,7 @@ _BOUNDARY = re.compile(r'(?i)multipart/.*?;\s*+boundary=(?:"([^"]{1,200})"|([^\s
 _HEAD = re.compile(rb"[ \t]*+(?:\r\n[^\r\n]++)*+\r\n\r\n")
 _TYPE = re.compile(rb"(?i)\ncontent-type:[ \t]*+([^\s;]*+)")
 _TEXT_TYPE = re.compile(rb"(?i)text/.*|multipart/.*|.*[/+-](?:json|ndjson|xml|urlencoded)")
+_FORM_DATA = re.compile(rb"(?i)\ncontent-disposition:[ \t]*+form-data")
 _FILE_NAME = re.compile(rb"(?i);[ \t]*+filename\*?=")
 _BETWEEN_PARTS = b";"  # Digits on either side of this do not join into one number.
 
@@ -33,9 +34,12 @@ def without_files(content_type: str, body: bytes) -> bytes:
 
 
 def _may_be_binary(head: bytes) -> bool:
+    is_file = bool(_FILE_NAME.search(head))
+    if _FORM_DATA.search(head) and not is_file:
+        return False  # Services read a form's field as text, whatever type it states.
     if stated := _TYPE.search(head):
         return not _TEXT_TYPE.fullmatch(stated[1])
-    return bool(_FILE_NAME.search(head))
+    return is_file
 
 
 def _is_text(content: bytes) -> bool:

@@ -83,11 +83,11 @@ async def judge(
         denial = Denial(Reason.ROUTE_UNMAPPED, f"fix the route in the proxy's settings: {error}")
         return dispatcher.deny(denial, asked.request_id, None, caller), None
 
-    if route.preflight == "allow" and _is_only_preflight(asked, route):
+    guarded = dispatcher.core.config.guards_target(route.capability)
+    if route.preflight == "allow" and _is_only_preflight(asked, route, guarded):
         return Decision(True, Reason.ALLOWED, "a CORS preflight is free", asked.request_id), route
 
     named = {key: getattr(route, key) for key in _CHECKED} | credentials(asked.headers)
-    guarded = dispatcher.core.config.guards_target(route.capability)
     build = partial(_check_of, asked, route, named, guarded)
     cost = reading_cost(asked.headers, asked.body) if route.body == "scan" else 0
     if cost <= MOST_BYTES_INLINE:
@@ -103,10 +103,10 @@ async def judge(
     return decision, route
 
 
-def _is_only_preflight(asked: ProxiedRequest, route: Route) -> bool:
+def _is_only_preflight(asked: ProxiedRequest, route: Route, guarded: bool) -> bool:
     """A preflight is not judged, so it must not bring the service a URL to fetch."""
-    headers = asked.headers
-    return is_preflight(asked.method, headers, asked.size) and not _targets_in(headers, route)
+    has_url = guarded if route.target == "request" else _targets_in(asked.headers, route)
+    return is_preflight(asked.method, asked.headers, asked.size) and not has_url
 
 
 async def _deny_stranger(

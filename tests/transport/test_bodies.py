@@ -81,6 +81,7 @@ BODIES = {
     "a card in an untyped file": (form(CARD.encode(), "application/octet-stream"), HAS_CARD),
     "a UTF-16 text file": (form(CARD.encode("utf-16"), "text/plain"), UNREADABLE),
     "a binary field": (form(AUDIO, prompt=b"\xff"), UNREADABLE),
+    "a field with a binary type": (form(b"caf\xe9", name=None), UNREADABLE),
     "an upload cut short": (cut(*form(AUDIO)), UNREADABLE),
 }
 
@@ -255,9 +256,18 @@ def test_a_route_can_let_a_preflight_through_free(name, tmp_path, server):
         for reply in (
             door.options("/research"),
             door.request("OPTIONS", "/research", headers=PREFLIGHT, content=b"work"),
+            door.request("OPTIONS", "/research", headers=PREFLIGHT, content=iter([b"work"])),
             door.options("/scrape", headers=PREFLIGHT),
         ):
             assert reply.status_code in (401, 403)
+
+
+@pytest.mark.parametrize(("target", "status"), [("request", 401), ("x-target-url", 200)])
+def test_a_preflight_is_not_free_if_its_own_url_is_the_target(server, target, status):
+    route = {"capability": "scrape:web", "preflight": "allow", "target": target}
+    headers = PREFLIGHT | {"x-forwarded-method": "OPTIONS", "x-forwarded-host": "other.test"}
+    with http_client(server.url, headers=headers) as client:
+        assert client.get("/v1/forward-auth", params=route).status_code == status
 
 
 def test_traefik_without_forward_body_allows_no_body(tmp_path, server):
