@@ -24,6 +24,8 @@ from authz.values.decision import CheckRequest, Decision
 # Deciding more than this could take several milliseconds, so it is done on a thread of its own.
 _MOST_CHECKS_INLINE = 64
 _MOST_TEXT_INLINE = 8 * 1024
+# Scanning more than this can take a second, so it gets another thread again.
+_MOST_TEXT_LARGE = 256 * 1024
 _LARGE_COMMIT_SECONDS = 0.1
 # A report's tenant is not known until its event is read. No tenant's name begins with a space.
 _REPORTS = " reports"
@@ -38,11 +40,13 @@ class Checker:
         self._request_ids = request_ids()
         self._post: Post = writer.batched(post_all)
         self._large = BatchQueue("authz-large-checks", too_slow=OVERLOADED)
+        self._huge = BatchQueue("authz-huge-checks", too_slow=OVERLOADED)
         self._no_large_charge = threading.Event()
         self._no_large_charge.set()
 
     def close(self) -> None:
         self._large.close()
+        self._huge.close()
 
     def cached(self, check: CheckRequest) -> Decision | None:
         """Answers from the verdict cache if it can, which is much quicker than starting a task."""
@@ -63,9 +67,8 @@ class Checker:
         if large:
             ticket = Ticket(_owner_of(checks, snapshot), len(checks), memory, deadline)
             # Each job has a `work` of its own, so it is a batch of one.
-            outcomes = await self._large.submit(
-                partial(self._decide_large, snapshot), checks, ticket
-            )
+            queue = self._huge if text > _MOST_TEXT_LARGE else self._large
+            outcomes = await queue.submit(partial(self._decide_large, snapshot), checks, ticket)
         else:
             outcomes = self._decide(checks, snapshot)
 

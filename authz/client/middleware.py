@@ -40,7 +40,7 @@ from authz.values.validation import read
 Facts = Mapping[str, Any]
 
 _UNMAPPED = Denial(Reason.ROUTE_UNMAPPED, "the route has no capability; add it to the middleware")
-_DECIDED_HERE = (Reason.ROUTE_UNMAPPED, Reason.BODY_UNREADABLE)
+_DECIDED_HERE = (Reason.ROUTE_UNMAPPED, Reason.BODY_UNREADABLE, Reason.REQUEST_TOO_LARGE)
 _CONTROL = re.compile(r"[\0-\x1f]")
 _POLICY_VIOLATION = 1008
 
@@ -122,7 +122,7 @@ class AuthzMiddleware:
             except AuthzError as error:
                 cause = error.decision if isinstance(error, Denied) else error
                 if not isinstance(cause, Decision) or cause.reason in _DECIDED_HERE:
-                    log.warning("request %s was refused with no Check: %s", request_id, error)
+                    log.warning("request %s was refused: %s", request_id, error)
                 return await _reject(scope, send, rejection(cause, request_id))
             scope.setdefault("state", {})["authz"] = call
             return await run_observed(

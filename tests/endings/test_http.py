@@ -148,7 +148,8 @@ def doors(tmp_path_factory, server, service, guarded):
 
 
 def send(http, name, path):
-    headers = new_headers()
+    # uvicorn closes a connection after an exception, which would race with its next request.
+    headers = new_headers() | {"connection": "close"}
     with (
         suppress(httpx.TransportError),  # A broken stream, or a malformed location.
         http.stream("GET", path, params={"ending": name}, headers=headers) as reply,

@@ -4,6 +4,7 @@ import gc
 import resource
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from time import monotonic
 
@@ -12,6 +13,7 @@ import pytest
 from envoy.service.auth.v3 import external_auth_pb2
 
 from authz import Authority, CheckRequest
+from authz.rules.guards import payment
 from authz.scheduling import batch_queue
 from authz.scheduling.fair_queue import BYTES_A_CALL
 from authz.transport.protobuf import RPCS
@@ -160,6 +162,18 @@ def test_a_quiet_tenant_waits_for_one_of_a_busy_tenants_batches(
         wait_for_jobs(server, 4)
     assert {call.code() for call in calls} == {Code.OK}
     assert sizes == [1, 300, 1, 300, 300]
+
+
+def test_a_long_scan_does_not_hold_up_another_tenants_prompt(db, tenants, gate, monkeypatch):
+    judge = payment.judge
+    monkeypatch.setattr(
+        payment, "judge", lambda text, *a, **k: (len(text) > MIB and gate()) or judge(text, *a, **k)
+    )
+    with Authority(db, tokens=tenants) as authority, ThreadPoolExecutor() as pool:
+        huge = search("busy", content="x" * 2 * MIB)
+        with gate.shut(lambda: pool.submit(authority.check, **huge)) as scanning:
+            assert authority.check(**search("quiet", content="x" * 40_000))
+        assert scanning.result()
 
 
 def test_an_idle_library_does_not_shed_a_valid_batch(db):

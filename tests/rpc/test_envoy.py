@@ -14,7 +14,7 @@ from tests.support.doors import Connection
 from tests.support.embedded import Embedded
 from tests.support.front_doors import ask_as_envoy
 from tests.support.programs import EXAMPLES, eventually
-from tests.support.proxies import proxy
+from tests.support.proxies import proxy, unbuffered
 from tests.support.servers import Server
 
 CARD = "4111 1111 1111 1111"
@@ -153,9 +153,8 @@ def test_a_wrong_key_denies_even_where_envoy_allows_on_failure(tmp_path, server,
 
 def test_a_body_that_envoy_cuts_short_is_denied(tmp_path, server, upstream):
     def cut(text):
-        return text.replace("partial_message: false", "partial_message: true").replace(
-            "8388608", "9"
-        )
+        text = unbuffered(text).replace("partial_message: false", "partial_message: true")
+        return text.replace("8388608", "9")
 
     body, claim = f"some preamble {CARD}".encode(), {"x-envoy-auth-partial-body": "false"}
     with proxy("envoy.yaml", tmp_path, server, upstream, edit=cut) as envoy:

@@ -70,3 +70,9 @@ def test_a_capability_chooses_what_is_refused(tmp_path, db, tenants, setting, al
 def test_a_misspelt_setting_is_an_error():
     with pytest.raises(InvalidArgument, match="all, cards, off"):
         parse_config(b'[metered."a:b"]\npayment = "card"')
+
+
+def test_prose_with_camel_case_names_is_not_taken_for_base64():
+    before = "Please update billingAddress and cardHolder using the"
+    after = "then send paymentMethod to checkoutService right now thanks"
+    assert judge(f"{before} cvv 123 {after}")

@@ -35,6 +35,13 @@ def proxy(example, folder, server, upstream, key="key-enforcer", edit=lambda tex
         process.wait()
 
 
+def unbuffered(text):
+    """Envoy's example without the filter that states the length of a chunked body."""
+    text, found = re.subn(r"(?s)- name: envoy.filters.http.buffer.*?8388608", "", text)
+    assert found == 1
+    return text
+
+
 def http_client(url, **options):
     return httpx.Client(base_url=url, timeout=30, trust_env=False, **{"verify": False, **options})
 

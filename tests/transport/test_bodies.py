@@ -18,7 +18,7 @@ from starlette.responses import Response
 
 from authz.client import AsyncClient, AuthzMiddleware, Client
 from tests.support.programs import EXAMPLES, eventually
-from tests.support.proxies import http_client, proxy
+from tests.support.proxies import http_client, proxy, unbuffered
 from tests.support.servers import Server
 from tests.support.upstreams import Upstream
 
@@ -284,13 +284,6 @@ def test_a_stated_length_that_did_not_arrive_is_denied_except_from_nginx(server)
     with http_client(server.url, headers=ACME | {"x-forwarded-content-length": "9"}) as client:
         assert outcome(client.get("/v1/forward-auth?capability=search:web")) == UNREADABLE
         assert client.get("/v1/forward-auth?capability=search:web&proxy=nginx").is_success
-
-
-def unbuffered(text):
-    """Envoy's example without the filter that states the length of a chunked body."""
-    text, found = re.subn(r"(?s)- name: envoy.filters.http.buffer.*?8388608", "", text)
-    assert found == 1
-    return text
 
 
 def test_the_example_accepts_whole_chunks_of_a_round_size(tmp_path, server):

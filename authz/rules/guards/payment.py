@@ -26,6 +26,8 @@ _SECURITY_CODE = re.compile(_SECURITY)
 _SIDE = 48  # With the longest mention, this fits in a window's margin.
 _BASE64 = re.compile(rb"(?:[a-zA-Z\d]*+[\\\r]?[/+ _\n-]){0,9}+[a-zA-Z\d]*+[\\\r]?")
 _RANDOM_CASE = re.compile(rb"[a-z][A-Z].*?[a-z][A-Z]", re.DOTALL)
+_CAPITAL = re.compile(rb"[A-Z]")
+_FEWEST_CAPITALS = 9  # Base64 has about twenty on a side, and prose with camelCase names a few.
 
 
 def judge(content: str, *urls: str, codes: bool = True) -> Denial | None:
@@ -65,6 +67,8 @@ def _is_amid_base64(plain: bytes, start: int, end: int) -> bool:
 
 def _is_base64(side: bytes) -> bool:
     if len(side) < _SIDE or not (_BASE64.fullmatch(side) and _RANDOM_CASE.search(side)):
+        return False
+    if len(_CAPITAL.findall(side)) < _FEWEST_CAPITALS:
         return False
     # Chance does not put two mentions this close. A window shortens a long run of digits, which
     # must not change the verdict.

@@ -1,5 +1,6 @@
 """The embedded store: one file in WAL mode, which several processes may share."""
 
+import logging
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -23,6 +24,8 @@ _SECONDS_BETWEEN_FILLS = 1
 _BUSY_SECONDS = 1
 _IDLE_READERS = 8
 _LOG_BYTES = 64 * 1024 * 1024  # The WAL is truncated to this after a slow reader has let it grow.
+
+log = logging.getLogger("authz")
 
 
 class _Session:
@@ -176,6 +179,8 @@ class SqliteEngine:
         self._files_lost = False
 
     def _open(self, resources: ExitStack, *pragmas: str) -> None:
+        if Path(f"{self._path}-wal").exists() and not self._path.exists():
+            log.warning("%s is gone but its -wal file is not; starting an empty store", self._path)
         self._lock_file = LockFile(Path(f"{self._path}-lock"))
         resources.callback(self._lock_file.close)
         with self._lock_file.held():
