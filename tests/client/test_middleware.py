@@ -120,7 +120,7 @@ def test_a_tenant_that_hangs_up_is_not_the_providers_failure(server):
 
 def test_what_is_refused_with_no_check_is_in_the_bridges_log(server, caplog):
     through(server, "GET /nowhere", headers={"x-blackrack-request-id": "mine"})
-    assert "request mine was refused with no Check" in caplog.text
+    assert "request mine was refused: REASON_ROUTE_UNMAPPED" in caplog.text
     assert "add it to the middleware" in caplog.text
 
 
