@@ -31,8 +31,9 @@ _HANDLED = None, ()  # what grpcio expects from a tag
 _INTERNAL = Reply(None, (), grpc.StatusCode.INTERNAL, "internal error")
 _CODES = {code: code.value[0] for code in grpc.StatusCode}
 _SELF_TEST_SECONDS = 5
+# A round gathers at most 64 small requests, or fewer large ones, so the first never waits long.
 _MOST_GATHERED_BYTES = 64 * 1024
-_BYTES_A_REQUEST = 1024
+_BYTES_A_REQUEST = 1024  # counted on top of each request's own size
 _LONGEST_REPLY_SECONDS = 0.05
 
 _cygrpc: Any = getattr(getattr(grpc, "_cython", None), "cygrpc", None)
