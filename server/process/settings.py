@@ -42,4 +42,6 @@ class Settings(NamedTuple):
             raise FailedPrecondition("workers cannot share :memory:; give --db a file")
         if self.tls:
             self.tls.context()  # Given a bad certificate, gRPC says only that it cannot bind.
-        return self._replace(listen=self.listen.checked(), http=self.http and self.http.checked())
+        listen = self.listen.checked()
+        with listen.listen(shared=False):  # Otherwise HTTP could be given the same free port.
+            return self._replace(listen=listen, http=self.http and self.http.checked())

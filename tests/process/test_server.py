@@ -74,6 +74,12 @@ def test_a_port_that_is_taken_is_an_error(tmp_path, workers):
             assert "already in use" in startup_error(tmp_path, taken, f"--workers={workers}")
 
 
+def test_two_spellings_of_one_port_cannot_serve_both_grpc_and_http(tmp_path):
+    port = free_port()
+    error = startup_error(tmp_path, f"--listen=127.0.0.1:{port}", f"--http=localhost:{port}")
+    assert f"localhost:{port}: Address already in use" in error
+
+
 def test_unix_sockets_are_served_refused_while_in_use_and_reused_after_a_crash(tmp_path_factory):
     folder = tmp_path_factory.mktemp("s")  # A socket's path has to be short.
     server = Server(folder, listen=f"unix:{folder}/grpc", http=f"unix://{folder}/http").start()

@@ -29,6 +29,6 @@ class Embedded(ExitStack):
             metrics,
             log_allows=False,
         )
-        self.callback(GrpcServer(self.dispatcher, self.address).stop, 0)
-        if http:
+        if http:  # It goes first, as in a worker, because gRPC's self-test takes a free port.
             self.callback(HttpServer(self.dispatcher, settings.http.listen(shared=False)).stop, 0)
+        self.callback(GrpcServer(self.dispatcher, self.address).stop, 0)

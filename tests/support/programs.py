@@ -1,13 +1,17 @@
 import os
+import random
 import shutil
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples"
+# The kernel gives out higher ports, so no other socket gets one of these before a test binds it.
+_PORTS = iter(random.Random().sample(range(10_000, 32_768), 20_000))
 
 
 def program(name, *folders):
@@ -19,9 +23,11 @@ def program(name, *folders):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for port in _PORTS:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise OSError("no port is free")
 
 
 def port_of(address):
