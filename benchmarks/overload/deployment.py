@@ -45,10 +45,13 @@ class Setup(NamedTuple):
         }
         with scratch() as folder:
             (folder / "tokens.json").write_text(json.dumps({"tokens": tokens}))
+            # Release 0.1.0 refuses this key, and no load here opens a circuit.
+            config = (EXAMPLES / "authz.toml").read_text().replace("min_tenants", "# min_tenants")
+            (folder / "authz.toml").write_text(config)
             flags = {
                 "db": db or folder / "authz.db",
                 "tokens": folder / "tokens.json",
-                "config": EXAMPLES / "authz.toml",
+                "config": folder / "authz.toml",
             }
             with served(folder, "admin", self.cores, command=self.command, **flags) as server:
                 with Client(server.address, key=KEY) as client:

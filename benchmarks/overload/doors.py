@@ -78,9 +78,11 @@ def _ext_authz(server: Server, check: Fields, deadline: float) -> Target:
 
     body = check.get("content", "").encode()
     http = {"method": "POST", "host": "service", "path": "/search", "size": len(body)}
+    # Without a length, a body of exactly 1 MiB is denied as one that Envoy may have cut.
+    headers = {**tenant_headers(check), "content-length": str(len(body))}
     request = ext_authz.CheckRequest(
         attributes={
-            "request": {"http": {**http, "headers": tenant_headers(check), "raw_body": body}},
+            "request": {"http": {**http, "headers": headers, "raw_body": body}},
             "context_extensions": _route_of(check),
         }
     )
