@@ -18,7 +18,7 @@ from tests.promises import model
 from tests.promises.model_machine import SITUATIONS, Histories
 from tests.promises.model_tour import TOUR
 from tests.support.clocks import Clock
-from tests.support.doors import Connection, LibraryDoor
+from tests.support.doors import Connection, GrpcDoor, LibraryDoor
 from tests.support.embedded import Embedded
 
 SETTINGS = settings(
@@ -36,18 +36,11 @@ SETTINGS = settings(
 FEWEST_ROUNDS, MOST_ROUNDS = 6, 60
 
 
-class EmbeddedGrpcDoor:
+class EmbeddedGrpcDoor(GrpcDoor):
     """gRPC over a real socket. The server runs in this process, as shrinking starts hundreds."""
 
     def __init__(self, folder, *, db, clock):
         self._open = lambda: Embedded(db, clock=clock)
-        self._start()
-
-    def call(self, operation, **fields):
-        return self._connection.call(operation, **fields)
-
-    def restart(self):
-        self.close()
         self._start()
 
     def close(self):
