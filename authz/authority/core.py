@@ -47,7 +47,7 @@ from authz.rules.policy.edits import Edit
 from authz.rules.policy.snapshot import Snapshot
 from authz.rules.readiness import Readiness, assess
 from authz.rules.tenants.describing import TenantInfo
-from authz.rules.tenants.tokens import IssuedToken, TokenInfo, digest_of
+from authz.rules.tenants.tokens import SECRET_PREFIX, IssuedToken, TokenInfo, digest_of
 from authz.scheduling.tasks import wait
 from authz.store import open_store
 from authz.store.pruning import Pruning
@@ -213,7 +213,7 @@ class Core:
     def _with_new_secret(
         self, request: requests.ChangeRequest[IssuedToken], plan: Callable[..., Edit[TokenInfo]]
     ) -> IssuedToken:
-        secret, now = "brgw_" + secrets.token_urlsafe(32), self.clock()
+        secret, now = SECRET_PREFIX + secrets.token_urlsafe(32), self.clock()
         token = self._change(request, lambda policy: plan(policy, request, digest_of(secret), now))
         return IssuedToken(secret, token.token_id, token.warnings)
 

@@ -23,6 +23,7 @@ from authz.guard.upstream import upstream_headers
 from authz.rules.guards.hosts import is_ambiguous
 from authz.rules.guards.targets import AMBIGUOUS, PREFIXES
 from authz.rules.policy.route_table import Match
+from authz.rules.tenants.tokens import SECRET_PREFIX
 from authz.transport.headers import (
     API_KEY,
     AUTHORIZATION,
@@ -218,7 +219,7 @@ class Guard:
         if self.door.is_proxy or (token and token == credentials(headers).get("token")):
             edits[AUTHORIZATION] = None
         # Any other value of this header is the service's own business.
-        if api_key and (api_key == token or "brgw_" in api_key):
+        if api_key and (api_key == token or SECRET_PREFIX in api_key):
             edits[API_KEY] = None
         if (
             (header := self.route.target_header)

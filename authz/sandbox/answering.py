@@ -10,14 +10,13 @@ import msgspec
 from authz.api.operations import Operations
 from authz.errors import AuthzError, InvalidArgument, quoted
 from authz.sandbox.functions import Functions, HostFailed
-from authz.sandbox.inside.authz_host.lanes import Lane, TooLarge, encoded
+from authz.sandbox.inside.authz_host.lanes import MOST_ERROR_LETTERS, Lane, TooLarge, encoded
 from authz.sandbox.pace import Pace
 from authz.values.decision import Decision, Denied
 from authz.values.fields import is_metered
 
 _BYTES_A_CALL = 16 * 1024  # A larger message counts as several calls.
 _MOST_KINDS_BYTES = 16 * 1024
-_MOST_ERROR_LETTERS = 1000
 _ABSENT = msgspec.Raw()
 # The other fields would give away the ids of tokens and reservations.
 _SHOWN = "allowed", "reason", "message", "retry_after_seconds"
@@ -92,7 +91,7 @@ class Answering:
         except HostFailed as error:
             return encoded("failed", str(error))
         except InvalidArgument as error:
-            return encoded("invalid", str(error)[:_MOST_ERROR_LETTERS])
+            return encoded("invalid", str(error)[:MOST_ERROR_LETTERS])
         except AuthzError:  # Its text may name the authority's address or store.
             return encoded("unavailable", "the host got no answer from its authority")
         return encoded("decision", {name: getattr(decision, name) for name in _SHOWN})

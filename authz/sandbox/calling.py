@@ -8,9 +8,8 @@ from typing import Any
 import msgspec
 
 from authz.errors import InvalidArgument
-from authz.sandbox.inside.authz_host.lanes import Lane, TooLarge, encoded
+from authz.sandbox.inside.authz_host.lanes import MOST_ERROR_LETTERS, Lane, TooLarge, encoded
 
-_MOST_ERROR_LETTERS = 1000
 _decode_answer = msgspec.json.Decoder(tuple[str, Any]).decode
 
 
@@ -60,7 +59,7 @@ class Caller:
             kind, value = "failed", "its answer is not valid JSON"
         if kind == "result":
             return value
-        text = repr(value[:_MOST_ERROR_LETTERS])[1:-1] if isinstance(value, str) else "no cause"
+        text = repr(value[:MOST_ERROR_LETTERS])[1:-1] if isinstance(value, str) else "no cause"
         raise PluginError(f"the plugin's {function} failed: {text}")
 
     def _ask(self, question: bytes, seconds: float, deadline: float) -> bytes:

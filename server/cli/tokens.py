@@ -12,7 +12,7 @@ from authz.client import Client
 from authz.errors import did_you_mean, quoted
 from authz.rules.budgets.limits import scopes_of
 from authz.rules.requests import CLEARABLE
-from authz.rules.tenants.tokens import FILE, NOT_AN_ID
+from authz.rules.tenants.tokens import FILE, NOT_AN_ID, SECRET_PREFIX
 
 from ..operating.mistyping import require_separate_scopes
 from ..operating.text import formatted
@@ -223,7 +223,7 @@ def _get_token(client: Client, token_id: str, tenant: str | None = None) -> Toke
     # An empty id would match every token; "-" matches none.
     for token in client.list_tokens(token_id=token_id or "-", tenant=tenant):
         return token
-    if token_id.startswith("brgw_"):
+    if token_id.startswith(SECRET_PREFIX):
         raise NotFound(NOT_AN_ID)
     whose = f" of tenant {tenant}" if tenant else ""
     raise NotFound(f"no token{whose} has that id; see `authz tokens list`")

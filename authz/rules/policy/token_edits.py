@@ -23,6 +23,7 @@ from authz.rules.tenants.tokens import (
     FILE,
     ISSUED,
     NOT_AN_ID,
+    SECRET_PREFIX,
     Terms,
     Token,
     TokenInfo,
@@ -87,7 +88,7 @@ def _require_token(snapshot: Snapshot, token_id: str) -> Token:
     tenant = snapshot.tenants_by_token.get(token_id)
     if tenant is None:
         if (
-            token_id.startswith("brgw_")
+            token_id.startswith(SECRET_PREFIX)
             or token_id_of(digest_of(token_id)) in snapshot.tenants_by_token
         ):
             raise NotFound(NOT_AN_ID)

@@ -11,6 +11,7 @@ from authz.values.fields import CapabilityName, Moment, Name
 from authz.values.records import PolicyDocument, Record
 
 FILE, ISSUED = "file", "issued"
+SECRET_PREFIX = "brgw_"  # Every issued secret has it. One from the tokens file may not.
 NOT_AN_ID = "that is a token's secret, not its id; `authz tokens list` shows ids, which begin tok_"
 
 
@@ -36,7 +37,9 @@ class Terms(Record, kw_only=True):
     label: Name | None = None
 
     def __post_init__(self) -> None:
-        if self.label and "brgw_" in self.label:  # Labels are stored, and viewers can read them.
+        if (
+            self.label and SECRET_PREFIX in self.label
+        ):  # Labels are stored, and viewers can read them.
             raise InvalidArgument.at("label", "looks like a token's secret, so it is not stored")
 
 

@@ -12,12 +12,11 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any, TypeVar
 
-from .lanes import Lane, encoded
+from .lanes import MOST_ERROR_LETTERS, Lane, encoded
 
 __all__ = ["Decision", "Denied", "HostError", "call", "check", "expose", "serve"]
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
-_MOST_ERROR_LETTERS = 1000
 _IS_COROUTINE = 0x80  # inspect.CO_COROUTINE, without that slow import
 _NO_HOST = "this plugin has no host; run it in a Worker, or test it with authz_host.testing"
 
@@ -138,4 +137,4 @@ def _answer(question: bytes) -> bytes:
         import traceback
 
         traceback.print_exc()
-        return encoded("failed", f"{type(error).__name__}: {error}"[:_MOST_ERROR_LETTERS])
+        return encoded("failed", f"{type(error).__name__}: {error}"[:MOST_ERROR_LETTERS])

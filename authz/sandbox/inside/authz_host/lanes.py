@@ -10,6 +10,7 @@ import socket
 from time import monotonic
 
 MOST_BYTES = 1024 * 1024
+MOST_ERROR_LETTERS = 1000
 _CHUNK_BYTES = 64 * 1024
 _WITHOUT_WAITING = int(socket.MSG_DONTWAIT | getattr(socket, "MSG_NOSIGNAL", 0))
 _LONGEST_POLL_SECONDS = 3600
