@@ -20,7 +20,7 @@ from authz import (
     paginate,
 )
 from authz.api.operations import Operations
-from authz.rules.budgets.counters import BROKER, TENANT, USER
+from authz.rules.budgets.counters import BROKER, TENANT, TOKEN, USER
 from authz.rules.budgets.limits import MEASURES, scopes_of
 from authz.rules.tenants.tokens import ISSUED
 
@@ -38,6 +38,7 @@ from .past_requests import asked_in
 from .remedies import TopUp, lasting_change, top_up_by
 from .tenants import get_tenant
 from .text import formatted
+from .token_budgets import TokenBudgets
 
 # The other stages judge what one request holds, such as its URL or its broker.
 _TENANT_STAGES = ("token", "provider")
@@ -192,17 +193,34 @@ class Diagnosis:
             budget_key(b) for s in statuses if s.capability not in observed for b in s.budgets
         }
         budgets = {budget_key(b): b for s in statuses for b in s.budgets}
+        counts_tokens = any(each.subject == TOKEN and each.used for each in budgets.values())
+        tokens = TokenBudgets(self._authority, self._active if counts_tokens else ())
+        budgets |= (of_tokens := {budget_key(each): each for each in tokens.fullest_last()})
         short = [_Shortfall(budget, 0) for budget in budgets.values() if not budget.remaining]
-        short += [each for probe in probes for each in _shortfalls(probe)]
+        short += [
+            each._replace(budget=of_tokens.get(budget_key(each.budget), each.budget))
+            for probe in probes
+            for each in _shortfalls(probe)
+        ]
         # Of the users or brokers that one limit denies, lifting the worst case lifts them all.
         short.sort(key=lambda each: each.budget.used + each.needed)
         worst = {budget_key(each.budget): each for each in short if not each.can_never_fit}
         oversized = {budget_key(each.budget): each for each in short if each.can_never_fit}
+
+        def is_spent(budget: BudgetStatus) -> bool:
+            found = worst.get(key := budget_key(budget))
+            return bool(found and key in enforced and self._stops(found._replace(budget=budget)))
+
+        stopping_every_token = set(map(budget_key, tokens.stopping_a_scope(is_spent)))
         for key, budget in budgets.items():
             if key in oversized and key in enforced and budget.amount:
                 yield _oversized(oversized[key])
             if found := worst.get(key):
-                yield self._shortfall_cause(found, whose, is_enforced=key in enforced)
+                cause = self._shortfall_cause(found, whose, is_enforced=key in enforced)
+                if cause.only_for and key in stopping_every_token:
+                    cause.blocks, cause.only_for = True, ""
+                    cause.message += "; no other token can take its calls"
+                yield cause
             elif budget.remaining < (average := self._average_call(budget)):
                 cause = self._budget_cause(budget, blocks=False)
                 cause.message += f"; an average call takes {amount_text(budget.limit, average)}"
@@ -218,12 +236,19 @@ class Diagnosis:
         if not is_enforced:
             cause.blocks, cause.only_for = False, ""
             cause.message += ", but is only observed"
-        elif short.is_chosen and 0 < self._average_call(budget) <= budget.remaining:
+        elif not self._stops(short):
             cause.blocks, cause.only_for, cause.too_large = False, "", True
             cause.message += "; an average call still fits"
         elif cause.only_for:
             cause.blocks = _NAMED_BY.get(budget.subject) in whose
         return cause
+
+    def _stops(self, short: _Shortfall) -> bool:
+        """Whether the budget has no room for the call, nor for an average one in its place."""
+        left = short.budget.remaining
+        if short.is_chosen and 0 < self._average_call(short.budget) <= left:
+            return False
+        return not left or left < short.needed
 
     def _budget_cause(self, budget: BudgetStatus, *, blocks: bool, needed: float = 0) -> Cause:
         left = left_text(budget)
