@@ -31,8 +31,11 @@ def unless_stale(
         return plan
     searched = snapshot.brokers.get(request.broker_id)
     query = ChangeQuery(shown, newest_first=True, broker_id=request.broker_id)
+    cluster = request.cluster or DEFAULT_CLUSTER
+    has_own_manifest = searched is not None and cluster in searched.manifests
     for change in store.changes(query, _EXPECTED_CHANGES):
-        if change.cluster in (SHARED, request.cluster or DEFAULT_CLUSTER):
+        is_unused = has_own_manifest and change.kind is ChangeKind.BROKER_REGISTERED
+        if change.cluster == cluster or (change.cluster == SHARED and not is_unused):
             raise _stale(_described(change))
 
     def guarded(locked: Snapshot) -> Edit[Result]:

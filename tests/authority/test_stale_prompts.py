@@ -70,6 +70,25 @@ def test_changes_elsewhere_leave_a_prompt_current(authority, approve):
     assert answers == {"network": True, "scheduler": False}
 
 
+@pytest.mark.parametrize("rpc", ["consent", "register"])
+def test_the_shared_manifest_is_no_concern_of_a_cluster_that_has_its_own(authority, rpc):
+    def approve(**shown):
+        if rpc == "consent":
+            return authority.consent(**answer, **shown, capabilities=["network"], approved=True)
+        return authority.register(**answer, **shown, approve=["network"], manifest=MANIFEST)
+
+    answer = {"broker_id": "w", "cluster": "eu"}
+    authority.register(**answer, manifest=MANIFEST)
+    shown = latest_revision(authority)
+    change_roles_and_back(authority)
+    approve(shown_revision=shown)
+    assert authority.check(**answer, capability="network")
+    shown = latest_revision(authority)
+    refuse_everywhere(authority)
+    with pytest.raises(FailedPrecondition, match="refused network"):
+        approve(shown_revision=shown)
+
+
 @pytest.mark.parametrize("newest_first", [False, True])
 def test_filters_hold_across_batches_and_pages(authority, monkeypatch, newest_first):
     monkeypatch.setattr(changes, "_LATER_BATCH", 2)

@@ -37,9 +37,8 @@ class Terms(Record, kw_only=True):
     label: Name | None = None
 
     def __post_init__(self) -> None:
-        if (
-            self.label and SECRET_PREFIX in self.label
-        ):  # Labels are stored, and viewers can read them.
+        # Labels are stored, and viewers can read them.
+        if self.label and SECRET_PREFIX in self.label:
             raise InvalidArgument.at("label", "looks like a token's secret, so it is not stored")
 
 
