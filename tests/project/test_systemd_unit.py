@@ -4,7 +4,6 @@ import re
 import shlex
 import shutil
 import subprocess
-from pathlib import Path
 
 import trustme
 
@@ -25,20 +24,17 @@ def test_systemd_finds_no_fault_in_the_unit(tmp_path):
 
 def test_the_unit_starts_a_server_that_reloads_and_drains(tmp_path, keys):
     def settings(name):
-        text = re.sub("%([SEd])", rf"{tmp_path}/\1", UNIT.replace("\\\n", " "))
+        text = re.sub("%([SE])", rf"{tmp_path}/\1", UNIT.replace("\\\n", " "))
         return re.findall(f"(?m)^{name}=(.*)", text)
 
     etc, state = tmp_path / "E/authz", tmp_path / "S" / settings("StateDirectory")[0]
-    for folder in (etc, state, tmp_path / "d"):
+    for folder in (etc, state):
         folder.mkdir(parents=True)
-    shutil.copy(keys, etc)
+    keys_file = shutil.copy(keys, etc)
     (etc / "authz.toml").write_text("[plans.free]")
     certificate = trustme.CA().issue_cert("127.0.0.1")
     certificate.cert_chain_pems[0].write_to_path(etc / "tls.crt")
     certificate.private_key_pem.write_to_path(etc / "tls.key")
-    for credential in settings("LoadCredential"):
-        name, source = credential.split(":")
-        Path(source).rename(tmp_path / "d" / name)  # The service may not read the original.
 
     start = re.sub(r"0\.0\.0\.0:\d+", lambda _: f"127.0.0.1:{free_port()}", *settings("ExecStart"))
     command, verb, *flags = shlex.split(start)
@@ -51,6 +47,13 @@ def test_the_unit_starts_a_server_that_reloads_and_drains(tmp_path, keys):
         assert http.get("/readyz").is_success
         assert http.get("/console").status_code == 401
         assert (state / "authz.db").exists()
+
+        def status_for_a_viewer():
+            return http.get("/v1/tenants", headers={"x-authz-key": "key-viewer"}).status_code
+
+        assert status_for_a_viewer() == 200
+        subprocess.run([AUTHZ, "keys", "revoke", "the-viewer", "--keys", keys_file], check=True)
+        eventually(lambda: status_for_a_viewer() == 401)
         reload = settings("ExecReload")[0].replace("$MAINPID", str(server.process.pid))
         subprocess.run(reload, shell=True, check=True)
         eventually(lambda: "on SIGHUP" in server.log)
