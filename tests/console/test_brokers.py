@@ -140,3 +140,10 @@ def test_the_prompt_shows_wider_roles_and_hosts(http, library):
     prompt = words(http.get("/console/consent?broker=w&answer=approve"))
     assert "widens the network to b.test" in prompt
     assert "widens the role guest with room.delete" in prompt
+
+
+def test_a_covered_capability_says_when_its_parent_is_refused(http, library):
+    library.register(broker_id="w", manifest={"capabilities": ["guild"]})
+    assert "comes with guild Refuse" in words(http.get("/console/broker?broker=w"))
+    library.consent(broker_id="w", capabilities=["guild"], approved=False)
+    assert "comes with guild (refused)" in words(http.get("/console/broker?broker=w"))

@@ -35,6 +35,8 @@ def test_a_calendar_month_is_ranked_and_its_csv_matches(call, browse, library, c
     http = browse("viewer")
     page = http.get(OVERVIEW)
     assert ranking(page) == [["acme", "1", "about $0.1235"]]
+    assert "<strong>about $0.7235</strong> in 30 days, about $0.1235 today" in page.text
+    assert "2030-01-15: $0.60," in page.text
     assert "2030-02-01 to 2030-02-01, UTC" in page.text
     page = http.get(address(page, "Last month"))
     assert ranking(page) == [["acme", "2", "$0.60"]]
