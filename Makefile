@@ -22,9 +22,10 @@ lint: .venv/ready
 protos: .venv/ready
 	$(BIN)/python protos/generate.py
 
+# `make bench CHART=docs/speed.svg` also redraws the chart.
 bench: .venv/ready
 	@benchmarks/install-peers
-	@$(BIN)/python -m benchmarks.speed
+	@$(BIN)/python -m benchmarks.speed $(if $(CHART),--chart $(CHART))
 	@echo
 	@$(BIN)/python -m benchmarks.overload
 	@echo
