@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from heapq import nsmallest
-from itertools import islice
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -12,7 +12,7 @@ from authz.errors import InvalidArgument, NotFound, Problem
 from authz.rules.brokers.catalog import ROLE_NAMES, Capability, Catalog
 from authz.rules.brokers.installation import Installation
 from authz.rules.brokers.prompt import Broker, cluster_states, describe
-from authz.rules.budgets.counters import BROKER, TOKEN, USER
+from authz.rules.budgets.counters import BROKER, TOKEN, USER, CounterKey
 from authz.rules.budgets.events import reservation_prefix
 from authz.rules.budgets.limits import Spend
 from authz.rules.budgets.meters import Meter
@@ -217,12 +217,32 @@ def _meters_to_show(
         who = request.user or "", request.broker_id or "", tenant.counted_as(request.token_id or "")
         meters.append(tenant.meters(capability, now).of(who))
     unnamed = {subject for subject, name in named.items() if name is None}
-    wanted = {(m.key, m.rule.place) for each in meters for m in each if m.key.subject in unnamed}
+    wanted = {(m.key, m.rule.place): m for each in meters for m in each if m.key.subject in unnamed}
+    of_tokens = [wanted.pop(each) for each in list(wanted) if each[0].subject == TOKEN]
     fullest = store.fullest_subjects(wanted, now) if wanted else {}
+    fullest |= _fullest_tokens(snapshot, store, of_tokens, now) if of_tokens else {}
     return [
         [m.of(fullest.get((m.key, m.rule.place), m.key.subject_id)) for m in each]
         for each in meters
     ]
+
+
+def _fullest_tokens(
+    snapshot: Snapshot, store: Store, meters: list[Meter], now: float
+) -> dict[tuple[CounterKey, int], str]:
+    """Compares only active tokens, because a revoked token's full budget stops nobody."""
+
+    def of_each_token(meter: Meter) -> list[Meter]:
+        return [meter.of(t.counted_as) for t in snapshot.tenant(meter.key.tenant).live_tokens(now)]
+
+    counters = store.counters(chain.from_iterable(map(of_each_token, meters)), now)
+    fullest = {}
+    for meter in meters:
+        place = meter.rule.place
+        used = {m.key.subject_id: counters[m.key].used[place] for m in of_each_token(meter)}
+        if any(used.values()):
+            fullest[meter.key, place] = max(sorted(used), key=used.__getitem__)
+    return fullest
 
 
 def _day_and_key(page_key: tuple[str, ...], now: float) -> tuple[Period, tuple[str, ...]]:

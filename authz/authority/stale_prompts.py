@@ -34,8 +34,9 @@ def unless_stale(
     cluster = request.cluster or DEFAULT_CLUSTER
     has_own_manifest = searched is not None and cluster in searched.manifests
     for change in store.changes(query, _EXPECTED_CHANGES):
-        is_unused = has_own_manifest and change.kind is ChangeKind.BROKER_REGISTERED
-        if change.cluster == cluster or (change.cluster == SHARED and not is_unused):
+        # A cluster that has its own manifest ignores the shared one.
+        is_overridden = has_own_manifest and change.kind is ChangeKind.BROKER_REGISTERED
+        if change.cluster == cluster or (change.cluster == SHARED and not is_overridden):
             raise _stale(_described(change))
 
     def guarded(locked: Snapshot) -> Edit[Result]:

@@ -94,7 +94,7 @@ def usual_spend(session: Session, days: Collection[CounterKey]) -> dict[CounterK
 def fullest_subjects(
     session: Session, budgets: Iterable[tuple[CounterKey, int]], now: float
 ) -> dict[tuple[CounterKey, int], str]:
-    """Finds the user, broker or token that has used most of each budget.
+    """Finds the user or broker that has used most of each budget.
 
     A budget is given as a counter's key and the index of a measure in a Spend.
     """

@@ -460,7 +460,7 @@ class LimitsStatusRequest(_message.Message):
     """
     token_id: _builtins.str
     """Shows only this token's tenant, with this token's per_token budgets. Empty shows the
-    fullest token's.
+    fullest active token's.
     """
     def __init__(
         self,

@@ -9,7 +9,8 @@ from authz import BudgetStatus
 from authz.client import Client
 
 from ..operating.budget_text import budget_facts
-from ..operating.diagnosis import Cause, Diagnosis
+from ..operating.cause import Cause
+from ..operating.diagnosis import Diagnosis
 from .options import command_line
 from .output import NO, OK, Output, Styled
 
@@ -51,7 +52,7 @@ def _state(causes: list[Cause]) -> str:
     if any(cause.blocks and not cause.only_for for cause in causes):
         return "has calls that are denied"
     if some := dict.fromkeys(cause.only_for for cause in causes if cause.only_for):
-        return f"is blocked for some, such as {', '.join(some)}"
+        return f"is denied only for some, such as {', '.join(some)}"
     if any(cause.too_large for cause in causes):
         return "sent a call that is too large"
     return "is near a limit" if causes else "has room in every budget"

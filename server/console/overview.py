@@ -6,15 +6,14 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from authz import BudgetStatus, DenialGroup, NotFound, Reason
-from authz.rules.budgets.limits import MEASURES, SLOTS
 
 from ..operating.budget_text import fullness
-from ..operating.diagnosis import Cause, Diagnosis
+from ..operating.cause import Cause
+from ..operating.diagnosis import SIGNS_OF_A_BLOCK, Diagnosis
 from . import usage
 from .actions import Shown
 from .visit import Visit
 
-_BLOCKING = {*(each.reason for each in (*MEASURES, SLOTS)), Reason.TENANT_SUSPENDED}
 _LATELY = timedelta(minutes=15)
 _NEAREST = 8
 _ROWS_SEARCHED = 150
@@ -25,7 +24,7 @@ _MOST_DIAGNOSED = 24
 
 class _Denied(NamedTuple):
     blocked: list[str]
-    in_part: list[tuple[str, Cause]]  # Only a large call, a user, a broker or a token is stopped.
+    in_part: list[tuple[str, Cause]]  # Only some of their calls are stopped.
     unchecked: int
 
 
@@ -66,7 +65,7 @@ def _diagnosed(visit: Visit, names: list[str]) -> _Denied:
 
 
 def _lately_denied(visit: Visit, totals: Iterable[DenialGroup]) -> tuple[list[str], list[Reason]]:
-    """The tenants that a budget or a suspension has just denied, the latest first.
+    """The tenants whose recent denials suggest that they are blocked, the latest first.
 
     Also returns the reasons that have more tenants than were searched.
     """
@@ -75,7 +74,9 @@ def _lately_denied(visit: Visit, totals: Iterable[DenialGroup]) -> tuple[list[st
         reason: visit.authority.list_denials(
             reason=reason, start_time=since, page_size=_GROUPS_SEARCHED
         )
-        for reason in sorted({each.reason for each in totals if not each.observed} & _BLOCKING)
+        for reason in sorted(
+            {each.reason for each in totals if not each.observed} & SIGNS_OF_A_BLOCK
+        )
     }
     groups = (g for page in pages.values() for g in page if g.tenant and not g.observed)
     lately = [(d.time, g.tenant) for g in groups for d in g.latest[:1] if d.time >= since]

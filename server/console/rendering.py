@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from authz import AuthzError
 
-from ..operating import budget_text, change_text, diagnosis, prompt
+from ..operating import budget_causes, budget_text, change_text, prompt
 from ..operating.text import dollars, formatted
 from ..rest.endpoints import STATUSES, Reply
 from .visit import link
@@ -54,7 +54,7 @@ _templates.globals |= {
     "listed_hosts": prompt.listed_hosts,
     "reach": prompt.reach,
     "role_changes": prompt.role_changes,
-    "can_be_topped_up": diagnosis.can_be_topped_up,
+    "can_be_topped_up": budget_causes.can_be_topped_up,
 }
 
 

@@ -12,8 +12,9 @@ from authz.values.fields import MAX_LIST, whole_number_up_to
 from authz.values.validation import read
 
 from ..operating.blocked_tenants import blocked_among
+from ..operating.budget_causes import budget_key, can_be_topped_up
 from ..operating.budget_text import fullness
-from ..operating.diagnosis import Diagnosis, budget_key, can_be_topped_up
+from ..operating.diagnosis import Diagnosis
 from ..operating.mistyping import lookalike_of_new_tenant, require_separate_scopes
 from ..operating.remedies import require_open_window
 from ..operating.tenants import get_tenant

@@ -6,16 +6,15 @@ the tenants that show no sign of trouble, and only the others are diagnosed.
 
 from collections.abc import Iterator, Sequence
 
-from authz import Readiness, TenantInfo, paginate
+from authz import LimitStatus, Readiness, TenantInfo, paginate
 from authz.api.operations import Operations
-from authz.rules.budgets.limits import MEASURES
 from authz.values.fields import MAX_LIST
 
 from .budget_text import NEARLY_FULL, fullness
-from .diagnosis import is_blocked
+from .diagnosis import SIGNS_OF_A_BLOCK, is_blocked
+from .probes import Probe, has_room, probe
 
 _MOST_READ_ONE_BY_ONE = 100
-_BUDGET_REASONS = {measure.reason for measure in MEASURES}
 
 
 def blocked_among(
@@ -24,7 +23,7 @@ def blocked_among(
     """Yields the blocked tenants in the order given, and diagnoses each only when asked for it."""
     untroubled = _untroubled(authority, readiness, tenants)
     for tenant in tenants:
-        is_suspect = tenant.warnings or tenant.tenant not in untroubled
+        is_suspect = tenant.tenant not in untroubled
         if tenant.suspended or (is_suspect and is_blocked(authority, tenant.tenant)):
             yield tenant
 
@@ -32,16 +31,26 @@ def blocked_among(
 def _untroubled(
     authority: Operations, readiness: Readiness, tenants: Sequence[TenantInfo]
 ) -> set[str]:
-    """The tenants that have a scope, healthy providers, and room in every budget."""
+    """The tenants with a scope, healthy providers, room in every budget and no telling denial."""
     degraded = {each.capability for each in readiness.degraded_providers}
-    with_tokens = {each.tenant for each in tenants if each.active_tokens}
+    sound = {t.tenant for t in tenants if t.active_tokens and not (t.suspended or t.warnings)}
+    # A configured estimate is the same for every tenant, so one probe serves a whole capability.
+    probes: dict[str, Probe] = {}
+
+    def is_short(row: LimitStatus) -> bool:
+        if row.capability not in probes:
+            asked = {"capability": row.capability, "no_tool": True}
+            probes[row.capability] = probe(authority, row.tenant, **asked)
+        needs_of = probes[row.capability].needs_of
+        return any(fullness(b) >= NEARLY_FULL or not has_room(b, needs_of(b)) for b in row.budgets)
+
     with_scopes, troubled = set(), set()
-    for name in with_tokens if len(with_tokens) <= _MOST_READ_ONE_BY_ONE else [None]:
+    for name in sound if len(sound) <= _MOST_READ_ONE_BY_ONE else [None]:
         for row in paginate(authority.limits_status, tenant=name, page_size=MAX_LIST):
-            with_scopes.add(row.tenant)
-            is_short = any(not b.remaining or fullness(b) >= NEARLY_FULL for b in row.budgets)
-            if is_short or row.capability in degraded:
-                troubled.add(row.tenant)
+            if row.tenant in sound:
+                with_scopes.add(row.tenant)
+                if row.capability in degraded or is_short(row):
+                    troubled.add(row.tenant)
         denials = paginate(authority.list_denials, tenant=name)
-        troubled.update(group.tenant for group in denials if group.reason in _BUDGET_REASONS)
-    return (with_tokens & with_scopes) - troubled
+        troubled.update(group.tenant for group in denials if group.reason in SIGNS_OF_A_BLOCK)
+    return with_scopes - troubled

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from authz import UsageStatus
-from authz_server.operating.diagnosis import Diagnosis, is_blocked
+from authz_server.operating.diagnosis import is_blocked
 from authz_server.operating.text import dollars, dollars_left
 
 from .forms import fields_of
@@ -90,52 +90,6 @@ def test_one_subject_at_its_cap_does_not_block_the_tenant(call, browse, library,
     assert f"Blocked for {subject} " in http.get(TENANT).text
     text = http.get(OVERVIEW).text
     assert ("note bad" in text, f"for {subject} " in text) == (False, True)
-
-
-def causes_of(library):
-    return [(each.label, each.budget.subject_id) for each in Diagnosis(library, "acme").of_tenant()]
-
-
-@pytest.mark.parametrize(
-    "limit", [{"requests_day": 1}, {"cost_usd_day": 0.25}, {"cost_usd_day": 0.3}, {"concurrent": 1}]
-)
-def test_a_tenant_is_blocked_once_no_token_has_room(call, browse, library, limit):
-    library.update_tenant(tenant="acme", per_token={"*": limit})
-    library.issue_token(tenant="acme", scopes=["search:web"])
-    assert [bool(call()) for _ in range(2)] == [True, False]
-    assert is_blocked(library, "acme")
-    http = browse("viewer")
-    assert "Blocked now" in http.get(OVERVIEW).text
-    assert ">acme<" in http.get("/console/tenants?view=blocked").text
-
-    second = library.issue_token(tenant="acme", scopes=["llm:chat"]).token
-    assert not is_blocked(library, "acme")
-    assert [bool(call(token=second)) for _ in range(2)] == [True, False]
-    assert is_blocked(library, "acme")
-
-
-def test_two_tokens_can_be_stopped_by_different_limits(call, library):
-    library.update_tenant(tenant="acme", per_token={"*": {"requests_day": 2, "cost_usd_day": 0.25}})
-    second = library.issue_token(tenant="acme", scopes=["llm:chat"]).token
-    assert call()
-    assert call(token=second, cost_usd=0)
-    assert not is_blocked(library, "acme")
-    assert call(token=second, cost_usd=0)
-    assert [label for label, _ in causes_of(library)] == ["Blocked", "Blocked"]
-
-
-def test_a_cause_names_the_token_that_is_in_use(call, library):
-    library.update_tenant(tenant="acme", per_token={"*": {"requests_day": 1}})
-    (first,) = library.list_tokens(tenant="acme")
-    assert call()
-    rotated = library.rotate_token(
-        token_id=first.token_id, grace_ends_at="2000-01-01T00:00:00Z"
-    ).token_id
-    assert causes_of(library) == [("Blocked", rotated)]
-    library.issue_token(tenant="acme", scopes=["llm:chat"])
-    assert causes_of(library) == [(f"Blocked for token {rotated}", rotated)]
-    library.revoke_token(token_id=rotated)
-    assert causes_of(library) == []
 
 
 def test_a_denial_that_was_replaced_leads_to_the_latest_like_it(call, browse):

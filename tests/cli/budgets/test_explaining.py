@@ -148,7 +148,7 @@ def test_a_users_budget_is_raised_for_every_user(authz, acme):
     assert "NOT BLOCKED" in authz("explain --tenant acme --user bob")
     assert authz("explain --tenant acme --user ada", exits=1).startswith("BLOCKED")
     shown = authz("explain --tenant acme")
-    assert shown.startswith("NOT BLOCKED tenant acme is blocked for some, such as user ada")
+    assert shown.startswith("NOT BLOCKED tenant acme is denied only for some, such as user ada")
     assert "cost_usd_day on llm:* for user ada is used up" in shown
     assert "for every user, until you change it back" in shown
     paste(shown)

@@ -38,6 +38,8 @@ class Listings(Budgets):
         if call[budget.whose] is not None:
             return self.status(budget, call)
         names = {"", *(event[budget.whose] for event in self.events)}
+        if budget.subject == "token":
+            names &= {"", *(token["first"] for token in self.live_tokens().values())}
         return OneOf(greatest([self.status(budget, call | {budget.whose: n}) for n in names], used))
 
     def list_denials(self, **_times):
