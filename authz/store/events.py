@@ -44,7 +44,7 @@ def page(session: Session, conditions: rows.Conditions, limit: int) -> list[Even
 def leased(session: Session, tenant: str, now: float) -> list[tuple[str, str]]:
     """The reservation id and the capability of each of the tenant's calls that holds a slot."""
     holding = "select id, capability from {} where tenant = ? and lease_end > ?"
-    sql = f"{holding.format('recent_events')} union {holding.format('events')}"
+    sql = f"{holding.format('recent_events')} union all {holding.format('events')} and {IS_CURRENT}"
     return [("res_" + id_.hex(), name) for id_, name in session.run(sql, [tenant, now] * 2)]
 
 
