@@ -283,6 +283,7 @@ def test_a_mistake_is_named(route, problem):
         ('capability = "a", path = "/:w:/r/*"', ""),
         ('capability = "mcp:y", target = "none"', 'observe."mcp:y" = ["target"]'),
         ('capability = "a:c"', "providers.openai.enabled = false"),
+        ('capability = "network", broker_id = "w", target = "json:url"', ""),
     ],
 )
 def test_an_odd_route_that_can_be_allowed_is_accepted(route, rest):

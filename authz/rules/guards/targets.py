@@ -48,7 +48,7 @@ def judge(
             )
         url = address.url
     elif service.require_url:
-        return Denial(Reason.TARGET_MISSING, f"{capability} needs a target; send target.url")
+        return target_missing(capability)
 
     if target.origin is not None and not _is_listed(target.origin, service):
         return Denial(
@@ -63,6 +63,10 @@ def judge(
             f"the request is {size} bytes and max_request_bytes is {cap}; send less",
         )
     return Obligations(url=url, max_response_bytes=service.max_response_bytes)
+
+
+def target_missing(capability: str) -> Denial:
+    return Denial(Reason.TARGET_MISSING, f"{capability} needs a target; send target.url")
 
 
 def address_of(target: Target) -> Address | Denial:

@@ -130,7 +130,8 @@ def _target(case: Case) -> Outcome:
     if service and (case.is_partial or request.free):
         service = replace(service, require_url=False)
     target = request.target or Target()
-    if request.capability == hosts.NETWORK and case.standing and target.url:
+    names_a_url = target.url or target.ambiguous
+    if request.capability == hosts.NETWORK and case.standing and (names_a_url or not service):
         rules = case.standing.manifest.host_rules
         verdict = hosts.judge_target(target, rules, request.broker_id or "")
         if isinstance(verdict, Denial):

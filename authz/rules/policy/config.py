@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from authz.errors import InvalidArgument, Problem, did_you_mean, quoted
 from authz.rules.brokers.catalog import BUILT_IN, RISK_LEVELS, Capability, Catalog
+from authz.rules.brokers.hosts import NETWORK
 from authz.rules.budgets.limits import Scope, scopes_of
 from authz.rules.guards import browser, targets, tools
 from authz.rules.guards.targets import Service
@@ -204,9 +205,9 @@ class Config(Record, dict=True):
             if route.unguarded:
                 continue
             capability = route.capability
-            needs_service = (
-                route.target_header or route.target_field or self.guards_target(capability)
-            )
+            # A broker's manifest names the hosts for `network`, so that needs no service.
+            names_url = (route.target_header or route.target_field) and capability != NETWORK
+            needs_service = names_url or self.guards_target(capability)
             if needs_service and capability not in self.service_by_capability:
                 complaint = f"needs a service that guards {capability}; add one under [services]"
                 yield Problem(("routes", place), complaint)
