@@ -2178,7 +2178,9 @@ class Change(_message.Message):
 
     @_builtins.property
     def changed_roles(self) -> _containers.RepeatedCompositeFieldContainer[_broker_pb2.RoleChange]:
-        """What an upgrade did to the roles of the manifest that it replaced."""
+        """What an upgrade did to the roles of the manifest that it replaced, or the wider
+        patterns that an approval accepted.
+        """
 
     @_builtins.property
     def changed_limits(self) -> _containers.RepeatedCompositeFieldContainer[Global___LimitChange]:
@@ -2186,7 +2188,7 @@ class Change(_message.Message):
 
     @_builtins.property
     def changed_settings(self) -> _containers.RepeatedCompositeFieldContainer[Global___SettingChange]:
-        """The tenant's other settings that changed."""
+        """The tenant's other settings that changed, or the broker's hosts."""
 
     def __init__(
         self,
@@ -2262,7 +2264,7 @@ Global___LimitChange: _TypeAlias = LimitChange  # noqa: Y015
 
 @_typing.final
 class SettingChange(_message.Message):
-    """One of a tenant's other settings before and after a change."""
+    """One of a tenant's other settings, or a broker's hosts, before and after a change."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -2270,9 +2272,13 @@ class SettingChange(_message.Message):
     BEFORE_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """"plan" or "suspended"."""
+    """"plan", "suspended" or "hosts". The hosts are those that a manifest asks to reach
+    or, for an answer, those that the broker can reach in that cluster.
+    """
     before: _builtins.str
-    """A plan's name, empty for none; or "true" or "false"."""
+    """A plan's name, empty for none; "true" or "false"; or hosts with spaces between
+    them, where "*:*" is every public host.
+    """
     after: _builtins.str
     """The same, after."""
     def __init__(

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from authz.values.records import Record
 
+HOSTS = "hosts"
+
 
 class ChangeKind(StrEnum):
     """What a change did. UNSPECIFIED stands for a kind that only a newer authz knows."""
@@ -42,7 +44,7 @@ class LimitChange(Record):
 
 
 class SettingChange(Record):
-    """A tenant's "plan" or "suspended", before and after a change."""
+    """A tenant's "plan" or "suspended", or a broker's "hosts", before and after a change."""
 
     name: str
     before: str = ""

@@ -3,11 +3,12 @@
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
-from authz import Change, ChangeKind, InvalidArgument, LimitChange
+from authz import Change, ChangeKind, InvalidArgument, LimitChange, SettingChange
 from authz.rules.budgets.counters import TENANT
+from authz.values.changes import HOSTS
 
 from .budget_text import amount_text
-from .prompt import role_changes
+from .prompt import listed_hosts, role_changes
 
 
 def between_days(first: date | None, last: date | None) -> dict[str, Any]:
@@ -26,15 +27,20 @@ def change_row(change: Change) -> tuple[object, ...]:
     subject += " everywhere" * (change.kind is ChangeKind.CONSENT_REFUSED and not change.cluster)
     subject += f": {', '.join(change.capabilities)}" if change.capabilities else ""
     subject += "".join(f"; role {text}" for text in role_changes(change.changed_roles))
-    subject += "".join(
-        f"; {each.name} {each.before or 'none'} -> {each.after or 'none'}"
-        for each in change.changed_settings
-    )
+    subject += "".join(f"; {_setting_change(each)}" for each in change.changed_settings)
     subject += "".join(f"; {_limit_change(each)}" for each in change.changed_limits)
     key = change.caller and f"key {change.caller}"
     mirrored = f"leader's revision {change.leader_revision}" if change.leader_revision else ""
     who = [name for name in (change.actor, key, mirrored) if name]
     return change.revision, change.changed_at, who, change.kind, subject.strip()
+
+
+def _setting_change(change: SettingChange) -> str:
+    before, after = (
+        listed_hosts(each.split()) if change.name == HOSTS else each
+        for each in (change.before, change.after)
+    )
+    return f"{change.name} {before or 'none'} -> {after or 'none'}"
 
 
 def _limit_change(change: LimitChange) -> str:

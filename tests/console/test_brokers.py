@@ -110,7 +110,7 @@ def test_the_audit_trail_finds_an_approval_behind_many_later_changes(http, libra
         library.update_tenant(tenant=f"t{number}", plan="free", actor="bob")
     day = library.list_changes().items[0].changed_at.date()
     found = words(http.get(f"/console/audit?broker=w&tenant=&actor=ada&from={day}&to={day}"))
-    assert "consent approved w in default: network ada" in found
+    assert "approved w in default: network; hosts none -> every public host ada" in found
     for query in ("broker=w&actor=bob", "tenant=w", "to=2001-01-01", "from=9999-12-31"):
         assert "No change matches" in http.get(f"/console/audit?{query}").text
     assert http.get("/console/audit?from=yesterday").status_code == 400
@@ -147,3 +147,20 @@ def test_a_covered_capability_says_when_its_parent_is_refused(http, library):
     assert "comes with guild Refuse" in words(http.get("/console/broker?broker=w"))
     library.consent(broker_id="w", capabilities=["guild"], approved=False)
     assert "comes with guild (refused)" in words(http.get("/console/broker?broker=w"))
+
+
+def test_the_audit_trail_says_who_opened_which_hosts_and_roles(library, browse):
+    narrow = {"capabilities": ["network", "scheduler"], "hosts": ["a.example.com"]}
+    library.register(broker_id="w", manifest=narrow, approve=["network"], actor="ada")
+    wide = {"capabilities": narrow["capabilities"], "role_defs": {"guest": {"caps": ["*"]}}}
+    library.register(broker_id="w", manifest=wide, actor="updater")
+    library.consent(broker_id="w", capabilities=["scheduler"], approved=True, actor="bob")
+    library.consent(broker_id="w", capabilities=["network"], approved=False, actor="eve")
+
+    def done_by(actor):
+        return words(browse("admin").get(f"/console/audit?broker=w&actor={actor}"))
+
+    assert "w in default: network; hosts none -> a.example.com" in done_by("ada")
+    assert "hosts a.example.com -> every public host" in done_by("updater")
+    assert "scheduler; role guest gains *; hosts none -> every public host" in done_by("bob")
+    assert "network; hosts every public host -> none" in done_by("eve")

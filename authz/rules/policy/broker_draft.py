@@ -1,6 +1,6 @@
 """A working copy of one broker, with the audit records and warnings that its changes produce."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from authz.errors import InvalidArgument, Problem, did_you_mean
 from authz.rules.brokers.consent import BrokerState, Standing
 from authz.rules.brokers.grant import Grant
+from authz.rules.brokers.hosts import EVERY_HOST, NETWORK
 from authz.rules.brokers.installation import (
     DEFAULT_CLUSTER,
     HOW_TO_REFUSE_EVERYWHERE,
@@ -20,7 +21,7 @@ from authz.rules.brokers.roles import Roles
 from authz.rules.policy.edits import Edit, Result, require_understood
 from authz.rules.policy.entries import Entry
 from authz.rules.policy.snapshot import Snapshot
-from authz.values.changes import ChangeKind
+from authz.values.changes import HOSTS, ChangeKind, RoleChange, SettingChange
 from authz.values.fields import has_wildcard
 
 _NAMES_IN_A_WARNING = 10
@@ -62,10 +63,13 @@ class Draft:
                 self.set_grant(cluster, grant.after_install(earlier, manifest))
             elif manifest.roles.changes_since(earlier.roles if earlier else Roles({})):
                 require_understood(grant)  # A newer server would take the new roles as accepted.
+        old = Standing(earlier, Grant(), self.catalog) if earlier else None
+        new = Standing(manifest, Grant(), self.catalog)
         self.record(
             ChangeKind.BROKER_REGISTERED,
             key,
-            capability_hash=Standing(manifest, Grant(), self.catalog).capability_hash,
+            capability_hash=new.capability_hash,
+            changed_settings=_hosts_change(old, new, lambda each: each.asked),
             capabilities=sorted_names(manifest.requested),
             changed_roles=manifest.roles.changes_since(earlier.roles if earlier else Roles({})),
         )
@@ -167,10 +171,30 @@ class Draft:
         require_understood(standing.grant)
         if grant != standing.grant:
             self.after.grants[self.cluster] = grant
-            hashed = standing.capability_hash
+            answered = self.standing(self.cluster)
+            accepted = standing.widened if kind is ChangeKind.CONSENT_APPROVED else {}
             self.record(
-                kind, self.cluster, capability_hash=hashed, capabilities=sorted_names(names)
+                kind,
+                self.cluster,
+                capability_hash=standing.capability_hash,
+                capabilities=sorted_names(names),
+                changed_roles=tuple(RoleChange(*each) for each in accepted.items()),
+                changed_settings=_hosts_change(standing, answered, lambda each: each.held),
             )
+
+
+def _hosts_change(
+    before: Standing | None, after: Standing, names_in: Callable[[Standing], frozenset[str]]
+) -> tuple[SettingChange, ...]:
+    """For the audit trail: the change in where `network` leads, while it is among those names."""
+
+    def reach(standing: Standing | None) -> str:
+        if not standing or NETWORK not in names_in(standing):
+            return ""
+        return EVERY_HOST if (hosts := standing.manifest.hosts) is None else " ".join(hosts)
+
+    old, new = reach(before), reach(after)
+    return (SettingChange(HOSTS, old, new),) if old != new else ()
 
 
 def after_refusal(standing: Standing) -> tuple[str, ...]:
