@@ -14,6 +14,7 @@ from authz.rules.budgets.limits import scopes_of
 from authz.rules.requests import CLEARABLE
 from authz.rules.tenants.tokens import FILE, NOT_AN_ID, SECRET_PREFIX
 
+from ..operating.budget_text import lifted_limits_text
 from ..operating.mistyping import require_separate_scopes
 from ..operating.text import formatted
 from .limit_options import LIMIT_KEYS, TypedLimit, limit_fields, limit_option
@@ -217,6 +218,7 @@ def revoke(client: Client, out: Output, token_id: str, actor: str) -> None:
     token = client.revoke_token(token_id=token_id, actor=actor)
     if not out.as_json({"token": token}):
         out.line(f"Revoked {token.token_id} of tenant {token.tenant}.")
+        out.warn([lifted_limits_text(token)] if token.limits else [])
 
 
 def _get_token(client: Client, token_id: str, tenant: str | None = None) -> TokenInfo:

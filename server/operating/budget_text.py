@@ -1,7 +1,8 @@
 """The wording of a budget and its amounts."""
 
-from authz import BudgetStatus
+from authz import BudgetStatus, TokenInfo
 from authz.rules.budgets.counters import TENANT
+from authz.rules.budgets.limits import amounts_in
 from authz.rules.budgets.meters import PLAN
 
 from .text import dollars, dollars_left, formatted
@@ -50,6 +51,15 @@ def source_text(budget: BudgetStatus) -> str:
     if budget.source == TENANT:
         return "tenant settings"
     return f"plan {budget.plan}" if budget.source == PLAN else f"token {budget.source}"
+
+
+def lifted_limits_text(token: TokenInfo) -> str:
+    """A token's limits bind its whole tenant, so revoking it can leave the tenant uncapped."""
+    limits = (
+        f"{amount_text(limit, amount)} {limit} on {scope}"
+        for scope, limit, amount in amounts_in(token.limits)
+    )
+    return f"its limits will no longer bind the tenant's other tokens: {', '.join(limits)}"
 
 
 def duration_text(seconds: int) -> str:

@@ -33,6 +33,13 @@ def test_tokens_are_listed_with_a_label_and_days(server, authz):
     assert server.authority.list_tokens(tenant="t").items[0].label == ""
 
 
+def test_revoking_a_token_warns_of_the_limits_that_end_with_it(server, authz):
+    limits = {"*": {"requests_day": 2}}
+    token = server.authority.issue_token(tenant="acme", scopes=["a:b"], limits=limits)
+    authz(f"tokens revoke {token.token_id}")
+    assert "other tokens: 2 requests_day on *" in " ".join(authz.result.stderr.split())
+
+
 def test_only_blocked_tenants_can_be_listed(server, authz):
     server.authority.issue_token(tenant="zero", scopes=["a:b"], limits={"*": {"requests_day": 0}})
     authz("tenants --blocked")

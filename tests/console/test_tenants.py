@@ -6,6 +6,7 @@ import re
 import pytest
 
 from authz import UsageStatus
+from tests.support.pruning import fold
 
 from .forms import fields_of, submit
 
@@ -109,9 +110,12 @@ def test_tokens_show_their_label_and_days(server, library, clock, browse):
     assert f"Last used</dt><dd>{used.last_used_on}" in asked
 
 
-def test_calls_in_flight_can_be_released(library, call, browse):
+@pytest.mark.parametrize("is_folded", [False, True])
+def test_calls_in_flight_can_be_released(library, call, browse, db, is_folded):
     library.update_tenant(tenant="acme", limits={"*": {"concurrent": 1}})
     assert call()
+    if is_folded:  # The release then leaves an outdated copy of the event, until the next fold.
+        fold(db)
     assert not call()
     http, form = browse("admin"), "/console/release?tenant=acme&capability=llm:chat"
     assert "Release llm:chat" in http.get(ACME).text
@@ -144,3 +148,12 @@ def test_a_tenant_sees_its_own_circuits_and_those_open_for_everyone(library, clo
     clock.advance(31)
     assert "until a trial call succeeds" in page("x")
     assert "No circuit is open" in page("z")
+
+
+def test_revoking_a_token_says_which_limits_end_with_it(library, browse):
+    def form(**terms):
+        token = library.issue_token(tenant="acme", scopes=["llm:chat"], **terms)
+        return browse("admin").get(f"/console/revoke?tenant=acme&token={token.token_id}").text
+
+    assert "requests_day on *" in form(limits={"*": {"requests_day": 2}})
+    assert "will no longer" not in form()
