@@ -7,7 +7,7 @@ and consent, and takes the calling broker and role from its own session.
 """
 
 import os
-from json import JSONDecodeError
+from typing import Any
 
 import msgspec
 from starlette.applications import Starlette
@@ -18,12 +18,16 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Scope
 
-from authz import AuthzError, Broker, Unavailable
+from authz import AuthzError, Broker, InvalidArgument, Unavailable
 from authz.client import PUBLIC, AsyncClient, AuthzMiddleware
 
 authority = AsyncClient(
     os.environ.get("AUTHZ_SERVER", "127.0.0.1:50051"), key=os.environ.get("AUTHZ_KEY")
 )
+
+
+async def json_of(request: Request) -> dict[str, Any]:
+    return msgspec.json.decode(await request.body(), type=dict)
 
 
 def prompt(broker: Broker) -> Response:
@@ -33,10 +37,13 @@ def prompt(broker: Broker) -> Response:
         for each in broker.capabilities
         if each.requested and not each.default and each.approved is None
     ]
+    own_roles = (broker.manifest or {}).get("role_defs") or {}
     shown = {
         "capability_hash": broker.capability_hash,
         "state": broker.state,
         "capabilities": unanswered,
+        "refused": [each.name for each in broker.capabilities if each.approved is False],
+        "roles": {role.name: role.caps for role in broker.roles if role.name in own_roles},
         # Any approval accepts these too, so the user must see them.
         "widened_roles": broker.widened_roles,
         "widened_hosts": broker.widened_hosts,
@@ -47,16 +54,18 @@ def prompt(broker: Broker) -> Response:
 
 async def preview(request: Request) -> Response:
     broker = await authority.preview_register(
-        broker_id=request.path_params["broker_id"], manifest=await request.json()
+        broker_id=request.path_params["broker_id"], manifest=await json_of(request)
     )
     return prompt(broker)
 
 
 async def install(request: Request) -> Response:
     """With a preview's hash, the manifest and the user's answers take effect together."""
+    if "approve" in request.query_params and not request.query_params.get("hash"):
+        raise InvalidArgument.at("hash", "is required to approve; show the user a preview first")
     broker = await authority.register(
         broker_id=request.path_params["broker_id"],
-        manifest=await request.json(),
+        manifest=await json_of(request),
         approve=request.query_params.getlist("approve"),
         refuse=request.query_params.getlist("refuse"),
         capability_hash=request.query_params.get("hash"),
@@ -65,7 +74,7 @@ async def install(request: Request) -> Response:
 
 
 async def consent(request: Request) -> Response:
-    answer = await request.json()
+    answer = await json_of(request)
     broker = await authority.consent(
         broker_id=request.path_params["broker_id"],
         capabilities=answer.get("capabilities", ()),
@@ -76,7 +85,7 @@ async def consent(request: Request) -> Response:
 
 
 async def create_room(request: Request) -> Response:
-    return JSONResponse({"room": await request.json()}, 201)
+    return JSONResponse({"room": await json_of(request)}, 201)
 
 
 async def delete_room(request: Request) -> Response:
@@ -128,5 +137,5 @@ app = Starlette(
             },
         )
     ],
-    exception_handlers={AuthzError: refuse, JSONDecodeError: refuse},
+    exception_handlers={AuthzError: refuse, msgspec.DecodeError: refuse},
 )

@@ -20,6 +20,7 @@ ROUTES = {
     "GET /open": PUBLIC,
     "GET /brokers/{broker_id}/rooms": "rooms.read",
     "GET /brokers/{broker_id}/own": {"capability": "theme", "as_broker": True},
+    "POST /brokers/{broker_id}/fetch": {"capability": "network", "target": "json:url"},
     "GET /nested/{broker_id:path}/go": "search:web",
     "GET /notes/{id:int}": PUBLIC,
     "GET /theme": "theme",
@@ -182,6 +183,8 @@ def test_the_example_bridge_installs_takes_consent_and_guards(server):
         with http_client(f"http://127.0.0.1:{port}/brokers", headers={"x-role": "owner"}) as http:
             wanted = ["rooms.write", "search:web"]
             prompt = http.put("/hello", json={"capabilities": wanted}).json()
+            unseen = http.put("/hello?approve=rooms.write", json={"capabilities": wanted})
+            assert unseen.status_code == http.post("/hello/consent", json=[]).status_code == 400
             assert http.post("/hello/rooms", json={}).json()["reason"] == "REASON_CONSENT_REQUIRED"
             answer = {
                 "capabilities": wanted,
@@ -210,6 +213,22 @@ def test_a_broker_with_roles_needs_a_role_or_a_route_of_its_own(server):
     assert through(server, rooms, identify=lambda _: {"role": None}) == (403, "INVALID_ARGUMENT")
     assert through(server, rooms, identify=lambda _: {"role": "reader"})[0] == 200
     assert through(server, "GET /brokers/club/own")[0] == 200
+
+
+@pytest.mark.parametrize(
+    ("body", "outcome"),
+    [
+        (b'{"url": "https://a.example.com/"}', 200),
+        (b'{"url": "https://b.example.com/"}', "HOST_NOT_ALLOWED"),
+        (b'{"url": "https://a.example.com/", "url": "https://b.example.com/"}', "HOST_NOT_ALLOWED"),
+        (b"{}", "TARGET_MISSING"),
+    ],
+)
+def test_a_manifests_hosts_guard_a_route_with_no_service(server, body, outcome):
+    manifest = {"capabilities": ["network"], "hosts": ["a.example.com"]}
+    server.authority.register(broker_id="w", manifest=manifest, approve=["network"])
+    status, answer = through(server, "POST /brokers/w/fetch", [body], headers=JSON)
+    assert (status, answer) == ((200, body) if outcome == 200 else (403, outcome))
 
 
 def test_ignore_bodies_is_refused_with_a_file_of_routes():
