@@ -6,15 +6,15 @@ the tenants that show no sign of trouble, and only the others are diagnosed.
 
 from collections.abc import Iterator, Sequence
 
-from authz import LimitStatus, Readiness, TenantInfo, paginate
+from authz import LimitStatus, Readiness, Reason, TenantInfo, paginate
 from authz.api.operations import Operations
 from authz.values.fields import MAX_LIST
 
-from .budget_text import NEARLY_FULL, fullness
 from .diagnosis import SIGNS_OF_A_BLOCK, is_blocked
 from .probes import Probe, has_room, probe
 
 _MOST_READ_ONE_BY_ONE = 100
+_STOPS_EVERY_CALL = (Reason.PLAN_UNKNOWN, Reason.POLICY_UNSUPPORTED)
 
 
 def blocked_among(
@@ -33,23 +33,24 @@ def _untroubled(
 ) -> set[str]:
     """The tenants with a scope, healthy providers, room in every budget and no telling denial."""
     degraded = {each.capability for each in readiness.degraded_providers}
-    sound = {t.tenant for t in tenants if t.active_tokens and not (t.suspended or t.warnings)}
-    # A configured estimate is the same for every tenant, so one probe serves a whole capability.
-    probes: dict[str, Probe] = {}
+    warnings = {t.tenant: t.warnings for t in tenants if t.active_tokens and not t.suspended}
+    # Estimates come from the configuration, and whatever stops a whole tenant is among its
+    # warnings. So one probe of a capability serves all the tenants that have the same warnings.
+    probes: dict[tuple[str, ...], Probe] = {}
 
-    def is_short(row: LimitStatus) -> bool:
-        if row.capability not in probes:
-            asked = {"capability": row.capability, "no_tool": True}
-            probes[row.capability] = probe(authority, row.tenant, **asked)
-        needs_of = probes[row.capability].needs_of
-        return any(fullness(b) >= NEARLY_FULL or not has_room(b, needs_of(b)) for b in row.budgets)
+    def would_be_denied(row: LimitStatus) -> bool:
+        if (key := (row.capability, *warnings[row.tenant])) not in probes:
+            probes[key] = probe(authority, row.tenant, capability=row.capability, no_tool=True)
+        call = probes[key]
+        fits = all(has_room(budget, call.needs_of(budget)) for budget in row.budgets)
+        return not fits or call.explanation.reason in _STOPS_EVERY_CALL
 
     with_scopes, troubled = set(), set()
-    for name in sound if len(sound) <= _MOST_READ_ONE_BY_ONE else [None]:
+    for name in warnings if len(warnings) <= _MOST_READ_ONE_BY_ONE else [None]:
         for row in paginate(authority.limits_status, tenant=name, page_size=MAX_LIST):
-            if row.tenant in sound:
+            if row.tenant in warnings:
                 with_scopes.add(row.tenant)
-                if row.capability in degraded or is_short(row):
+                if row.capability in degraded or would_be_denied(row):
                     troubled.add(row.tenant)
         denials = paginate(authority.list_denials, tenant=name)
         troubled.update(group.tenant for group in denials if group.reason in SIGNS_OF_A_BLOCK)

@@ -25,7 +25,8 @@ _MODEL_OR_PRICE = {Reason.MODEL_NOT_ALLOWED, Reason.PRICE_MISSING}
 _ASKED_AGAIN = {*(measure.reason for measure in MEASURES), *_MODEL_OR_PRICE}
 # A tenant that was denied for one of these reasons is worth a diagnosis.
 SIGNS_OF_A_BLOCK = {
-    *(*_ASKED_AGAIN, SLOTS.reason, Reason.NO_PROVIDER, Reason.PLAN_UNKNOWN),
+    *_ASKED_AGAIN,
+    *(SLOTS.reason, Reason.NO_PROVIDER, Reason.PLAN_UNKNOWN, Reason.POLICY_UNSUPPORTED),
     *(Reason.TENANT_SUSPENDED, Reason.TOKEN_EXPIRED, Reason.TOKEN_REVOKED),
 }
 _MOST_ASKED_AGAIN = 5  # for each reason

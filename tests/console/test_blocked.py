@@ -199,6 +199,16 @@ def test_a_tenant_that_waits_for_a_trial_call_is_listed(call, browse, library, c
     assert ">acme<" in http.get(BLOCKED).text
 
 
+def test_tenants_whose_plan_is_gone_are_listed_before_they_call(browse, library, config):
+    for name, plan in {"a": "free", "b": "small", "c": "small", "d": "free"}.items():
+        library.update_tenant(tenant=name, plan=plan)
+        library.issue_token(tenant=name, scopes=["img:cheap"])
+    config.write_text(CONFIG.replace("plans.small", "plans.renamed"))
+    library.reload()
+    page = browse("viewer").get(BLOCKED).text
+    assert [name for name in "abcd" if f"tenant={name}" in page] == ["b", "c"]
+
+
 def test_the_overview_names_a_tenant_whose_only_token_was_revoked(call, browse, library):
     (token,) = library.list_tokens(tenant="acme")
     library.revoke_token(token_id=token.token_id)
