@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from authz import LimitStatus, Readiness, Reason, TenantInfo, paginate
 from authz.api.operations import Operations
+from authz.rules.guards import browser
 from authz.values.fields import MAX_LIST
 
 from .diagnosis import SIGNS_OF_A_BLOCK, is_blocked
@@ -31,15 +32,17 @@ def blocked_among(
 def _untroubled(
     authority: Operations, readiness: Readiness, tenants: Sequence[TenantInfo]
 ) -> set[str]:
-    """The tenants with a scope, healthy providers, room in every budget and no telling denial."""
+    """The tenants with a scope, healthy providers, room for a call, and no sign of a block."""
     degraded = {each.capability for each in readiness.degraded_providers}
     warnings = {t.tenant: t.warnings for t in tenants if t.active_tokens and not t.suspended}
-    # Estimates come from the configuration, and whatever stops a whole tenant is among its
+    # Most estimates come from the configuration, and whatever stops a whole tenant is among its
     # warnings. So one probe of a capability serves all the tenants that have the same warnings.
     probes: dict[tuple[str, ...], Probe] = {}
 
     def would_be_denied(row: LimitStatus) -> bool:
-        if (key := (row.capability, *warnings[row.tenant])) not in probes:
+        is_own = row.capability.startswith(browser.PREFIX)  # The tenant's cap is its estimate.
+        key = row.capability, row.tenant if is_own else "", *warnings[row.tenant]
+        if key not in probes:
             probes[key] = probe(authority, row.tenant, capability=row.capability, no_tool=True)
         call = probes[key]
         fits = all(has_room(budget, call.needs_of(budget)) for budget in row.budgets)

@@ -29,7 +29,7 @@ from .budget_text import (
 )
 from .cause import Cause
 from .commands import Command
-from .probes import Probe, Shortfall, has_room
+from .probes import Probe, Shortfall, fits_when_fresh, has_room
 from .remedies import lasting_change, top_up_by
 
 _DAY = timedelta(days=1)
@@ -161,8 +161,7 @@ class BudgetCauses:
 
         more = max(budget.used - budget.amount, 0) + max(self._room(budget), needed)
         cause = Cause(blocks, f"{name_text(budget)} {state}", budget)
-        # A limit that is too low for a single call stops every user, broker or token alike.
-        if blocks and budget.subject != TENANT and budget.amount and needed <= budget.amount:
+        if blocks and budget.subject != TENANT and fits_when_fresh(budget, needed):
             cause.only_for = subject_text(budget)
         if can_be_topped_up(budget):
             cause.top_up = top_up_by(self._tenant.tenant, budget, more)

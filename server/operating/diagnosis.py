@@ -1,7 +1,7 @@
 """Finds what blocks a tenant, and the commands that would lift each cause."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -15,18 +15,18 @@ from .budget_causes import BudgetCauses, holders_by_scope
 from .cause import Cause
 from .commands import Command
 from .past_requests import asked_in
-from .probes import Probe, probe
+from .probes import Probe, fits_when_fresh, probe
 from .tenants import get_tenant
 from .text import formatted
 
 # The other stages judge what one request holds, such as its URL or its broker.
 _TENANT_STAGES = ("token", "provider")
 _MODEL_OR_PRICE = {Reason.MODEL_NOT_ALLOWED, Reason.PRICE_MISSING}
-_ASKED_AGAIN = {*(measure.reason for measure in MEASURES), *_MODEL_OR_PRICE}
+_ASKED_AGAIN = {*(measure.reason for measure in (*MEASURES, SLOTS)), *_MODEL_OR_PRICE}
 # A tenant that was denied for one of these reasons is worth a diagnosis.
 SIGNS_OF_A_BLOCK = {
     *_ASKED_AGAIN,
-    *(SLOTS.reason, Reason.NO_PROVIDER, Reason.PLAN_UNKNOWN, Reason.POLICY_UNSUPPORTED),
+    *(Reason.NO_PROVIDER, Reason.PLAN_UNKNOWN, Reason.POLICY_UNSUPPORTED),
     *(Reason.TENANT_SUSPENDED, Reason.TOKEN_EXPIRED, Reason.TOKEN_REVOKED),
 }
 _MOST_ASKED_AGAIN = 5  # for each reason
@@ -98,12 +98,9 @@ class Diagnosis:
                 yield cause
 
     def _plain_calls(self, statuses: list[LimitStatus], whose: dict[str, Any]) -> Iterator[Probe]:
-        """Explains a call of each scope. Under a `per_token` limit, it does so for every token."""
-        by_token = {s.capability for s in statuses for b in s.budgets if b.subject == TOKEN}
-        for scope, holders in self._holders.items():
-            for token_id in holders if scope in by_token else [None]:
-                asked = {"capability": scope, "no_tool": True, "token_id": token_id}
-                yield probe(self._authority, self._name, **asked, **whose)
+        fullest = {b.subject_id for s in statuses for b in s.budgets if b.subject == TOKEN}
+        for scope in self._holders:
+            yield from self._by_token({"capability": scope, "no_tool": True, **whose}, fullest)
 
     def _denied_calls(self, whose: dict[str, Any]) -> Iterator[Probe]:
         """Explains the latest denials again: a budget with room can still deny a large call."""
@@ -111,12 +108,17 @@ class Diagnosis:
             if group.reason in _ASKED_AGAIN:
                 calls = (asked_in(d) for d in group.latest if d.capability in self._holders)
                 theirs = (each for each in calls if whose.items() <= each.items())
-                distinct = {repr(each): each for each in theirs}
+                distinct = {repr(each | {"token_id": None}): each for each in theirs}
                 for asked in islice(distinct.values(), _MOST_ASKED_AGAIN):
-                    holders = self._holders[asked["capability"]]
-                    if asked.get("token_id") not in holders:
-                        asked["token_id"] = holders[0]
-                    yield probe(self._authority, self._name, **asked)
+                    yield from self._by_token(asked, {asked.get("token_id", "")})
+
+    def _by_token(self, asked: dict[str, Any], first: Container[str]) -> Iterator[Probe]:
+        """Explains the call with one token after another, while `per_token` budgets deny it."""
+        for token_id in sorted(self._holders[asked["capability"]], key=lambda t: t not in first):
+            yield (call := probe(self._authority, self._name, **asked | {"token_id": token_id}))
+            own = (each for each in call.shortfalls() if each.budget.subject == TOKEN)
+            if not any(fits_when_fresh(each.budget, each.needed) for each in own):
+                return
 
 
 def _model_and_price_causes(denied: list[Probe], statuses: list[LimitStatus]) -> Iterable[Cause]:

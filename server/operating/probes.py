@@ -70,3 +70,8 @@ def probe(authority: Operations, tenant: str, **asked: Any) -> Probe:
 
 def has_room(budget: BudgetStatus, needed: float) -> bool:
     return budget.remaining > 0 and budget.remaining >= needed
+
+
+def fits_when_fresh(budget: BudgetStatus, needed: float) -> bool:
+    """If not, the limit stops every user, broker or token alike."""
+    return budget.amount > 0 and budget.amount >= needed

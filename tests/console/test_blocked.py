@@ -128,11 +128,11 @@ def test_a_cause_names_the_token_that_is_in_use(call, browse, library):
     library.update_tenant(tenant="acme", per_token={"*": {"requests_day": 1}})
     (first,) = library.list_tokens(tenant="acme")
     assert call()
-    rotated = library.rotate_token(
-        token_id=first.token_id, grace_ends_at="2000-01-01T00:00:00Z"
-    ).token_id
+    new = library.rotate_token(token_id=first.token_id, grace_ends_at="2000-01-01T00:00:00Z")
+    secret, rotated = new.token, new.token_id
     assert causes_of(library) == [("Blocked", rotated)]
     library.issue_token(tenant="acme", scopes=["llm:chat"])
+    assert not call(token=secret)
     assert causes_of(library) == [(f"Blocked for token {rotated}", rotated)]
     library.revoke_token(token_id=rotated)
     assert causes_of(library) == []
@@ -214,3 +214,30 @@ def test_the_overview_names_a_tenant_whose_only_token_was_revoked(call, browse, 
     library.revoke_token(token_id=token.token_id)
     assert not call()
     assert "Blocked now" in browse("viewer").get(OVERVIEW).text
+
+
+def test_many_tokens_are_asked_about_only_until_one_has_room(call, library, monkeypatch):
+    library.update_tenant(tenant="acme", per_token={"*": {"cost_usd_day": 1}})
+    secrets = [library.issue_token(tenant="acme", scopes=["llm:big"]).token for _ in range(20)]
+    assert not call(token=secrets[0], capability="llm:big", cost_usd=900)
+    explained, explain = [], type(library).explain
+    monkeypatch.setattr(
+        type(library),
+        "explain",
+        lambda *a, **asked: explained.append(asked) or explain(*a, **asked),
+    )
+    assert not is_blocked(library, "acme")
+    assert len(explained) == 3  # one for each scope, and one for the denial
+    for secret in secrets:
+        assert not is_blocked(library, "acme")
+        asked = {"token": secret, "capability": "llm:big", "cost_usd": 0.6}
+        assert [bool(call(**asked)) for _ in range(2)] == [True, False]
+    assert is_blocked(library, "acme")
+
+
+def test_each_tenant_has_its_own_estimate_of_a_browser_session(browse, library):
+    for name, cap in {"a": 0.1, "b": 5}.items():
+        limits = {"browser:session": {"cost_usd_day": 3, "max_session_cost_usd": cap}}
+        library.issue_token(tenant=name, scopes=["browser:session"], limits=limits)
+    page = browse("viewer").get(BLOCKED).text
+    assert [name for name in "ab" if f"tenant={name}" in page] == ["b"]
