@@ -2273,7 +2273,7 @@ class SettingChange(_message.Message):
     AFTER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """"plan", "suspended" or "hosts". The hosts are those that a manifest asks to reach
-    or, for an answer, those that the broker can reach in that cluster.
+    or, for an approval, those that the broker can reach in that cluster.
     """
     before: _builtins.str
     """A plan's name, empty for none; "true" or "false"; or hosts with spaces between

@@ -155,7 +155,7 @@ def test_the_audit_trail_says_who_opened_which_hosts_and_roles(library, browse):
     wide = {"capabilities": narrow["capabilities"], "role_defs": {"guest": {"caps": ["*"]}}}
     library.register(broker_id="w", manifest=wide, actor="updater")
     library.consent(broker_id="w", capabilities=["scheduler"], approved=True, actor="bob")
-    library.consent(broker_id="w", capabilities=["network"], approved=False, actor="eve")
+    library.register(broker_id="w", manifest=narrow, approve=["network"], actor="eve")
 
     def done_by(actor):
         return words(browse("admin").get(f"/console/audit?broker=w&actor={actor}"))
@@ -163,4 +163,4 @@ def test_the_audit_trail_says_who_opened_which_hosts_and_roles(library, browse):
     assert "w in default: network; hosts none -> a.example.com" in done_by("ada")
     assert "hosts a.example.com -> every public host" in done_by("updater")
     assert "scheduler; role guest gains *; hosts none -> every public host" in done_by("bob")
-    assert "network; hosts every public host -> none" in done_by("eve")
+    assert "default: network; hosts every public host -> a.example.com" in done_by("eve")

@@ -358,7 +358,7 @@ def test_changes_follow_prints_the_past_and_then_each_change(served, flags):
         assert [json.loads(line)["revision"] for line in lines] == [2, 3, 4]
     else:
         assert [line.split()[0] for line in lines] == ["2", "3", "4"]
-        assert "consent refused b in default: network;" in lines[1]
+        assert lines[1].endswith("consent refused b in default: network\n")
 
 
 def test_changes_follow_says_when_its_server_is_lost_and_when_it_is_back(tmp_path):

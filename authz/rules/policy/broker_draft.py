@@ -1,6 +1,6 @@
 """A working copy of one broker, with the audit records and warnings that its changes produce."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -63,13 +63,13 @@ class Draft:
                 self.set_grant(cluster, grant.after_install(earlier, manifest))
             elif manifest.roles.changes_since(earlier.roles if earlier else Roles({})):
                 require_understood(grant)  # A newer server would take the new roles as accepted.
-        old = Standing(earlier, Grant(), self.catalog) if earlier else None
+        reached = _reach(earlier, Standing(earlier, Grant(), self.catalog).asked) if earlier else ""
         new = Standing(manifest, Grant(), self.catalog)
         self.record(
             ChangeKind.BROKER_REGISTERED,
             key,
             capability_hash=new.capability_hash,
-            changed_settings=_hosts_change(old, new, lambda each: each.asked),
+            changed_settings=_hosts_change(reached, _reach(manifest, new.asked)),
             capabilities=sorted_names(manifest.requested),
             changed_roles=manifest.roles.changes_since(earlier.roles if earlier else Roles({})),
         )
@@ -171,30 +171,33 @@ class Draft:
         require_understood(standing.grant)
         if grant != standing.grant:
             self.after.grants[self.cluster] = grant
-            answered = self.standing(self.cluster)
-            accepted = standing.widened if kind is ChangeKind.CONSENT_APPROVED else {}
             self.record(
                 kind,
                 self.cluster,
                 capability_hash=standing.capability_hash,
                 capabilities=sorted_names(names),
-                changed_roles=tuple(RoleChange(*each) for each in accepted.items()),
-                changed_settings=_hosts_change(standing, answered, lambda each: each.held),
+                **(self._opened(standing) if kind is ChangeKind.CONSENT_APPROVED else {}),
             )
 
+    def _opened(self, shown: Standing) -> dict[str, Any]:
+        """For the audit trail: the wider roles and the hosts that an approval puts in force."""
+        old, new = self.before.standing(self.cluster), self.standing(self.cluster)
+        reached = _reach(old.manifest, old.held) if old else ""
+        return {
+            "changed_roles": tuple(RoleChange(*each) for each in shown.widened.items()),
+            "changed_settings": _hosts_change(reached, _reach(new.manifest, new.held)),
+        }
 
-def _hosts_change(
-    before: Standing | None, after: Standing, names_in: Callable[[Standing], frozenset[str]]
-) -> tuple[SettingChange, ...]:
-    """For the audit trail: the change in where `network` leads, while it is among those names."""
 
-    def reach(standing: Standing | None) -> str:
-        if not standing or NETWORK not in names_in(standing):
-            return ""
-        return EVERY_HOST if (hosts := standing.manifest.hosts) is None else " ".join(hosts)
+def _reach(manifest: Manifest, capabilities: frozenset[str]) -> str:
+    """The hosts to which these capabilities lead, as the audit trail writes them."""
+    if NETWORK not in capabilities:
+        return ""
+    return EVERY_HOST if manifest.hosts is None else " ".join(manifest.hosts)
 
-    old, new = reach(before), reach(after)
-    return (SettingChange(HOSTS, old, new),) if old != new else ()
+
+def _hosts_change(before: str, after: str) -> tuple[SettingChange, ...]:
+    return (SettingChange(HOSTS, before, after),) if before != after else ()
 
 
 def after_refusal(standing: Standing) -> tuple[str, ...]:
