@@ -229,6 +229,10 @@ def test_a_manifests_hosts_guard_a_route_with_no_service(server, body, outcome):
     server.authority.register(broker_id="w", manifest=manifest, approve=["network"])
     status, answer = through(server, "POST /brokers/w/fetch", [body], headers=JSON)
     assert (status, answer) == ((200, body) if outcome == 200 else (403, outcome))
+    if outcome == 200:
+        from_a_page = JSON | {"origin": "https://app.example.com"}
+        denied = through(server, "POST /brokers/w/fetch", [body], headers=from_a_page)
+        assert denied == (403, "ORIGIN_NOT_ALLOWED")
 
 
 def test_ignore_bodies_is_refused_with_a_file_of_routes():

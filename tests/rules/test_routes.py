@@ -243,6 +243,7 @@ def test_no_service_reads_a_parameter_as_a_guarded_routes(template, value, habit
         ('capability = "a", estimated_units = 1.5', "estimated_units: must be a whole number"),
         ('capability = "a", target = "Authorization"', "target: must not be a header that holds"),
         ('capability = "a", target = "x-url"', "routes[0]: needs a service that guards a"),
+        ('capability = "network", target = "x-url"', "needs a service that guards network"),
         ('capability = "mcp:x"', "routes[0]: needs a service that guards mcp:x"),
         ('capability = "a:b", provider = "brav"', 'ladder of a:b; did you mean "brave"'),
         ('capability = "a:c"', "routes[0].model: is missing, and provider openai is priced by"),

@@ -51,10 +51,7 @@ def judge(
         return target_missing(capability)
 
     if target.origin is not None and not _is_listed(target.origin, service):
-        return Denial(
-            Reason.ORIGIN_NOT_ALLOWED,
-            f"the origin is not allowed for {capability}; add it to the service's origins",
-        )
+        return origin_not_allowed(capability)
 
     size, cap = max(target.request_bytes or 0, len(content.encode())), service.max_request_bytes
     if cap is not None and size > cap:
@@ -67,6 +64,13 @@ def judge(
 
 def target_missing(capability: str) -> Denial:
     return Denial(Reason.TARGET_MISSING, f"{capability} needs a target; send target.url")
+
+
+def origin_not_allowed(capability: str) -> Denial:
+    return Denial(
+        Reason.ORIGIN_NOT_ALLOWED,
+        f"the origin is not allowed for {capability}; add it to the service's origins",
+    )
 
 
 def address_of(target: Target) -> Address | Denial:

@@ -136,7 +136,9 @@ def _target(case: Case) -> Outcome:
         verdict = hosts.judge_target(target, rules, request.broker_id or "")
         if isinstance(verdict, Denial):
             return verdict
-        if service is None and target.origin is None:  # Only a service can judge an origin.
+        if service is None:
+            if target.origin is not None:  # Only a service can list origins.
+                return targets.origin_not_allowed(request.capability)
             case.oblige(verdict)
             return PASSED
     verdict = targets.judge(target, request.content, service, request.capability)

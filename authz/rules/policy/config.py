@@ -206,8 +206,9 @@ class Config(Record, dict=True):
                 continue
             capability = route.capability
             # A broker's manifest names the hosts for `network`, so that needs no service.
-            names_url = (route.target_header or route.target_field) and capability != NETWORK
-            needs_service = names_url or self.guards_target(capability)
+            by_manifest = capability == NETWORK and route.names_broker
+            names_url = route.target_header or route.target_field
+            needs_service = (names_url and not by_manifest) or self.guards_target(capability)
             if needs_service and capability not in self.service_by_capability:
                 complaint = f"needs a service that guards {capability}; add one under [services]"
                 yield Problem(("routes", place), complaint)

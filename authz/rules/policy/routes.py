@@ -206,13 +206,16 @@ class Route(Record, kw_only=True, dict=True):
         fields |= {"gateway_optional": True} if self.gateway_header == "optional" else {}
         return fields | (self.estimated_units or {})
 
+    @property
+    def names_broker(self) -> bool:
+        return bool(self.broker_id) or all("{broker_id}" in pattern for pattern in self.path)
+
     def require_complete(self) -> None:
         """Raises unless the route and its path give a valid Check, as they must behind a proxy."""
-        in_path = all("{broker_id}" in pattern for pattern in self.path)
         if self.capability:
             read(
                 CheckRequest,
-                {"broker_id": "any"} | {**self.check_fields} if in_path else {**self.check_fields},
+                ({"broker_id": "any"} if self.names_broker else {}) | {**self.check_fields},
             )
 
     @property
