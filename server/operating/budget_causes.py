@@ -5,14 +5,7 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from typing import Any
 
-from authz import (
-    BudgetStatus,
-    LimitStatus,
-    TenantInfo,
-    TokenInfo,
-    UsageRow,
-    paginate,
-)
+from authz import BudgetStatus, LimitStatus, TenantInfo, TokenInfo, UsageRow, paginate
 from authz.api.operations import Operations
 from authz.rules.budgets.counters import BROKER, TENANT, TOKEN, USER
 from authz.rules.budgets.limits import scopes_of
