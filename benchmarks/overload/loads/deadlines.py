@@ -19,6 +19,8 @@ _DEADLINE_SECONDS = 0.2
 _CROWD, _CROWD_CONNECTIONS = 4000, (4, 40)
 _WARM_UP_SECONDS, _CAPACITY_SECONDS = 0.5, 2
 _ROUNDS, _TURN_SECONDS = 3, 0.5
+# For two seconds after an overload, the HTTP port still sheds any Check that a pause has delayed.
+_MOST_SHED_AFTER_OVERLOAD = 0.1
 _SETTLING_SECONDS, _MOST_SETTLING_STEPS = 0.3, 30
 
 
@@ -34,9 +36,9 @@ def beyond_capacity(door: Door, setup: Setup) -> Iterator[Row]:
                 flow = door.flow(server, check, _DEADLINE_SECONDS, rate=multiple * capacity)
                 (tally,) = flows.run([flow], seconds)
                 total.add(tally)
-                calm = _closed_loop(door, server, check, _TURN_SECONDS)
-                capacities.append(capacity := calm.rate)
-                unloaded += calm.sent
+                calm = _closed_loop(door, server, check, _TURN_SECONDS, _MOST_SHED_AFTER_OVERLOAD)
+                capacities.append(capacity := calm.outcomes[ALLOWED] / calm.seconds)
+                unloaded += calm.outcomes[ALLOWED]
             earlier, charged = charged, _charges(server)
             charges, answered = charged - earlier - unloaded, total.outcomes[ALLOWED]
             rate, usual = answered / total.seconds, fmean(capacities)
@@ -74,9 +76,11 @@ def capacity_of(door: Door, server: Server, check: Fields) -> float:
     return _closed_loop(door, server, check, _CAPACITY_SECONDS).rate
 
 
-def _closed_loop(door: Door, server: Server, check: Fields, seconds: float) -> flows.Tally:
+def _closed_loop(
+    door: Door, server: Server, check: Fields, seconds: float, most_shed: float = 0
+) -> flows.Tally:
     (tally,) = flows.run([door.flow(server, check, deadline=5, in_flight=IN_FLIGHT)], seconds)
-    if tally.outcomes[ALLOWED] != tally.sent:
+    if tally.outcomes[ALLOWED] < (1 - most_shed) * tally.sent:
         raise WrongAnswer(f"with only {IN_FLIGHT} calls in flight: {outcomes(tally)}")
     return tally
 
