@@ -26,7 +26,8 @@ authority = AsyncClient(
 )
 
 
-async def json_of(request: Request) -> dict[str, Any]:
+async def json_of(request: Request) -> Any:
+    """The body, which must be an object. The client validates the values that it is given."""
     return msgspec.json.decode(await request.body(), type=dict)
 
 
