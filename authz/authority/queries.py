@@ -231,17 +231,18 @@ def _fullest_tokens(
     snapshot: Snapshot, store: Store, meters: list[Meter], now: float
 ) -> dict[tuple[CounterKey, int], str]:
     """Compares only active tokens, because a revoked token's full budget stops nobody."""
-
-    def of_each_token(meter: Meter) -> list[Meter]:
-        return [meter.of(t.counted_as) for t in snapshot.tenant(meter.key.tenant).live_tokens(now)]
-
-    counters = store.counters(chain.from_iterable(map(of_each_token, meters)), now)
+    rivals = {
+        (m.key, m.rule.place): [
+            m.of(token.counted_as) for token in snapshot.tenant(m.key.tenant).live_tokens(now)
+        ]
+        for m in meters
+    }
+    counters = store.counters(chain.from_iterable(rivals.values()), now)
     fullest = {}
-    for meter in meters:
-        place = meter.rule.place
-        used = {m.key.subject_id: counters[m.key].used[place] for m in of_each_token(meter)}
+    for (key, place), of_tokens in rivals.items():
+        used = {m.key.subject_id: counters[m.key].used[place] for m in of_tokens}
         if any(used.values()):
-            fullest[meter.key, place] = max(sorted(used), key=used.__getitem__)
+            fullest[key, place] = max(sorted(used), key=used.__getitem__)
     return fullest
 
 

@@ -34,24 +34,27 @@ def _untroubled(
 ) -> set[str]:
     """The tenants with a scope, healthy providers, room for a call, and no sign of a block."""
     degraded = {each.capability for each in readiness.degraded_providers}
-    warnings = {t.tenant: t.warnings for t in tenants if t.active_tokens and not t.suspended}
+    candidates = {t.tenant: t for t in tenants if t.active_tokens and not t.suspended}
     # Most estimates come from the configuration, and whatever stops a whole tenant is among its
     # warnings. So one probe of a capability serves all the tenants that have the same warnings.
     probes: dict[tuple[str, ...], Probe] = {}
 
     def would_be_denied(row: LimitStatus) -> bool:
-        is_own = row.capability.startswith(browser.PREFIX)  # The tenant's cap is its estimate.
-        key = row.capability, row.tenant if is_own else "", *warnings[row.tenant]
+        # A browser session is estimated at its tenant's own cap, so that probe is not shared.
+        only_for = row.tenant if row.capability.startswith(browser.PREFIX) else ""
+        key = row.capability, only_for, *candidates[row.tenant].warnings
         if key not in probes:
-            probes[key] = probe(authority, row.tenant, capability=row.capability, no_tool=True)
+            probes[key] = probe(
+                authority, tenant=row.tenant, capability=row.capability, no_tool=True
+            )
         call = probes[key]
         fits = all(has_room(budget, call.needs_of(budget)) for budget in row.budgets)
         return not fits or call.explanation.reason in _STOPS_EVERY_CALL
 
     with_scopes, troubled = set(), set()
-    for name in warnings if len(warnings) <= _MOST_READ_ONE_BY_ONE else [None]:
+    for name in candidates if len(candidates) <= _MOST_READ_ONE_BY_ONE else [None]:
         for row in paginate(authority.limits_status, tenant=name, page_size=MAX_LIST):
-            if row.tenant in warnings:
+            if row.tenant in candidates:
                 with_scopes.add(row.tenant)
                 if row.capability in degraded or would_be_denied(row):
                     troubled.add(row.tenant)

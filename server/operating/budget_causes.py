@@ -1,7 +1,7 @@
 """Says which of a tenant's budgets deny calls, whom they stop, and how to raise them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -32,9 +32,16 @@ _Key = tuple[str, str, str]
 
 
 class BudgetCauses:
-    def __init__(self, authority: Operations, tenant: TenantInfo, active: list[TokenInfo]) -> None:
+    def __init__(
+        self,
+        authority: Operations,
+        tenant: TenantInfo,
+        active: list[TokenInfo],
+        holders: dict[str, list[str]],
+    ) -> None:
+        """`holders` has the ids of the active tokens that have each scope."""
         self._authority, self._tenant, self._active = authority, tenant, active
-        self._holders = holders_by_scope(active)
+        self._holders = holders
         self._usage: dict[tuple[str, str], list[UsageRow]] = {}
 
     def of_call(self, call: Probe) -> list[Cause]:
@@ -56,7 +63,7 @@ class BudgetCauses:
         short = [each for call in probes for each in call.shortfalls()] + [
             Shortfall(budget, scope)
             for scope, budget in in_use
-            # The fullest token may lack this scope. The probes have asked those that have it.
+            # The fullest token may lack this scope, so tokens are judged by the probes instead.
             if not budget.remaining and (budget.subject != TOKEN or _is_of_tool(budget, scope))
         ]
         observed = {call.scope for call in probes if call.has_observed_budget}
@@ -84,7 +91,7 @@ class BudgetCauses:
                 yield self._shortfall_cause(found, whose, is_every_token=found.scope in stopped)
 
     def _budgets_in_use(self, statuses: list[LimitStatus]) -> Iterator[tuple[str, BudgetStatus]]:
-        """Each budget that an active token can draw on, after the scope that leads to it."""
+        """Pairs each scope of an active token with every budget that its calls are charged to."""
         services = [scope for scope in self._holders if scope.startswith(tools.PREFIX)]
         for row in statuses:
             if row.capability in self._holders:
@@ -203,15 +210,6 @@ class BudgetCauses:
             )
         rows = self._usage[first, last]
         return [row for row in rows if budget.capability in scopes_of(row.capability or "")]
-
-
-def holders_by_scope(tokens: Iterable[TokenInfo]) -> dict[str, list[str]]:
-    """The ids of the tokens that have each scope, with the scopes in order."""
-    holders = defaultdict(list)
-    for token in tokens:
-        for scope in token.scopes:
-            holders[scope].append(token.token_id)
-    return dict(sorted(holders.items()))
 
 
 def can_be_topped_up(budget: BudgetStatus) -> bool:

@@ -53,13 +53,15 @@ def source_text(budget: BudgetStatus) -> str:
     return f"plan {budget.plan}" if budget.source == PLAN else f"token {budget.source}"
 
 
+def limit_text(subject: str, scope: str, limit: str, amount: float) -> str:
+    whose = "" if subject == TENANT else f" for each {subject}"
+    return f"{amount_text(limit, amount)} {limit} on {scope}{whose}"
+
+
 def lifted_limits_text(token: TokenInfo) -> str:
     """A token's limits bind its whole tenant, so revoking it can leave the tenant uncapped."""
-    limits = (
-        f"{amount_text(limit, amount)} {limit} on {scope}"
-        for scope, limit, amount in amounts_in(token.limits)
-    )
-    return f"its limits will no longer bind the tenant's other tokens: {', '.join(limits)}"
+    limits = ", ".join(limit_text(TENANT, *each) for each in amounts_in(token.limits))
+    return f"its limits will no longer bind the tenant's other tokens: {limits}"
 
 
 def duration_text(seconds: int) -> str:

@@ -16,7 +16,7 @@ class Cause(msgspec.Struct, omit_defaults=True):
     commands: list[Command] = []
     top_up: TopUp | None = None
     is_suspension: bool = False
-    only_for: str = ""  # what alone it stops, such as "user ada", a model or a tool
+    only_for: str = ""  # set if it stops only some calls, such as those of "user ada" or a tool
     too_large: bool = False  # One call was denied for its size, and smaller calls still fit.
 
     @property

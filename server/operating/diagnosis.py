@@ -1,17 +1,17 @@
 """Finds what blocks a tenant, and the commands that would lift each cause."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from authz import Explanation, LimitStatus, Reason, StageOutcome, TokenState, paginate
+from authz import Explanation, LimitStatus, Reason, StageOutcome, TokenInfo, TokenState, paginate
 from authz.api.operations import Operations
 from authz.rules.budgets.counters import TOKEN
 from authz.rules.budgets.limits import MEASURES, SLOTS
 from authz.rules.tenants.tokens import ISSUED
 
-from .budget_causes import BudgetCauses, holders_by_scope
+from .budget_causes import BudgetCauses
 from .cause import Cause
 from .commands import Command
 from .past_requests import asked_in
@@ -43,8 +43,8 @@ class Diagnosis:
         self.tenant = get_tenant(authority, name)
         self._tokens = list(paginate(authority.list_tokens, tenant=name))
         self._active = [each for each in self._tokens if each.state is TokenState.ACTIVE]
-        self._holders = holders_by_scope(self._active)
-        self._budgets = BudgetCauses(authority, self.tenant, self._active)
+        self._holders = _holders_by_scope(self._active)
+        self._budgets = BudgetCauses(authority, self.tenant, self._active, self._holders)
 
     def of_tenant(self, **whose: Any) -> list[Cause]:
         """Every cause, those that block first. `whose` may name a user and a broker."""
@@ -115,14 +115,23 @@ class Diagnosis:
     def _by_token(self, asked: dict[str, Any], first: Container[str]) -> Iterator[Probe]:
         """Explains the call with one token after another, while `per_token` budgets deny it."""
         for token_id in sorted(self._holders[asked["capability"]], key=lambda t: t not in first):
-            yield (call := probe(self._authority, self._name, **asked | {"token_id": token_id}))
+            yield (call := probe(self._authority, **asked | {"token_id": token_id}))
             own = (each for each in call.shortfalls() if each.budget.subject == TOKEN)
             if not any(fits_when_fresh(each.budget, each.needed) for each in own):
                 return
 
 
+def _holders_by_scope(tokens: Iterable[TokenInfo]) -> dict[str, list[str]]:
+    """The ids of the tokens that have each scope, with the scopes in order."""
+    holders = defaultdict(list)
+    for token in tokens:
+        for scope in token.scopes:
+            holders[scope].append(token.token_id)
+    return dict(sorted(holders.items()))
+
+
 def _model_and_price_causes(denied: list[Probe], statuses: list[LimitStatus]) -> Iterable[Cause]:
-    """These depend on what a call names, so only a call that was really denied reveals them."""
+    """Only a real denial reveals a forbidden model or a missing price, since each call differs."""
     served_today = {row.capability for row in statuses if row.requests_used}
     causes = {}
     for call in denied:

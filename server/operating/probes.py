@@ -58,9 +58,9 @@ class Probe(NamedTuple):
         )
 
 
-def probe(authority: Operations, tenant: str, **asked: Any) -> Probe:
-    """Explains the call with the token that it names, or else with any of the tenant's."""
-    asked |= {"partial": True} | ({} if asked.get("token_id") else {"tenant": tenant})
+def probe(authority: Operations, **asked: Any) -> Probe:
+    """`asked` has the arguments of Explain, with a `token_id` or a `tenant`."""
+    asked |= {"partial": True}
     try:
         return Probe(asked, authority.explain(**asked))
     except InvalidArgument:  # Its model, or a kind of its units, no longer has a price.
@@ -73,5 +73,5 @@ def has_room(budget: BudgetStatus, needed: float) -> bool:
 
 
 def fits_when_fresh(budget: BudgetStatus, needed: float) -> bool:
-    """If not, the limit stops every user, broker or token alike."""
+    """Whether an unused budget has room. If it has none, the limit stops every caller alike."""
     return budget.amount > 0 and budget.amount >= needed

@@ -44,7 +44,7 @@ def config(tmp_path):
     return tmp_path / "authz.toml"
 
 
-def live_a_little(library, name, draw):
+def random_tenant(library, name, draw):
     """Gives a tenant limits, tokens and calls. Returns the secrets that still work, by scope."""
     subject = draw.choice(["limits", "per_token", "per_token"])
     limits = {draw.choice(["*", "*", "img:*"]): draw.choice(LIMITS)}
@@ -79,7 +79,7 @@ def test_a_tenant_is_blocked_exactly_when_no_token_can_use_one_of_its_scopes(lib
     draw, blocked = random.Random(1), set()
     names = [f"t{number}" for number in range(150)]
     for name in names:
-        for scope, secrets in live_a_little(library, name, draw).items():
+        for scope, secrets in random_tenant(library, name, draw).items():
             asked = {"gateway": name, "capability": scope, "dry_run": True}
             if not any(library.check(token=secret, **asked) for secret in secrets):
                 blocked.add(name)
@@ -106,7 +106,7 @@ def test_a_tenant_is_blocked_once_no_token_has_room(call, browse, library, limit
     assert is_blocked(library, "acme")
     http = browse("viewer")
     assert "Blocked now" in http.get(OVERVIEW).text
-    assert ">acme<" in http.get("/console/tenants?view=blocked").text
+    assert ">acme<" in http.get(BLOCKED).text
 
     second = library.issue_token(tenant="acme", scopes=["llm:chat"]).token
     assert not is_blocked(library, "acme")

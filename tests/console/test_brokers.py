@@ -110,7 +110,7 @@ def test_the_audit_trail_finds_an_approval_behind_many_later_changes(http, libra
         library.update_tenant(tenant=f"t{number}", plan="free", actor="bob")
     day = library.list_changes().items[0].changed_at.date()
     found = words(http.get(f"/console/audit?broker=w&tenant=&actor=ada&from={day}&to={day}"))
-    assert "approved w in default: network; hosts none -> every public host ada" in found
+    assert "consent approved w in default: network; hosts none -> every public host ada" in found
     for query in ("broker=w&actor=bob", "tenant=w", "to=2001-01-01", "from=9999-12-31"):
         assert "No change matches" in http.get(f"/console/audit?{query}").text
     assert http.get("/console/audit?from=yesterday").status_code == 400

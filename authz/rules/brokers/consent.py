@@ -27,6 +27,7 @@ from authz.rules.brokers.grant import Grant
 from authz.rules.brokers.hosts import NETWORK, beyond
 from authz.rules.brokers.manifest import Manifest
 from authz.rules.brokers.roles import OWNER_ROLES, Role, Roles
+from authz.values.changes import RoleChange
 from authz.values.decision import Denial, Reason, unsupported_policy
 
 # Only a refusal of these binds the owner, so that no manifest locks them out of their own room.
@@ -97,6 +98,10 @@ class Standing:
         if (hosts := self.manifest.hashed_hosts) is not None:
             lines.append(json.dumps({"hosts": hosts}))
         return sha256("\n".join(lines).encode()).hexdigest()
+
+    @property
+    def widened_roles(self) -> tuple[RoleChange, ...]:
+        return tuple(RoleChange(*each) for each in self.widened.items())
 
     @property
     def is_accepted(self) -> bool:

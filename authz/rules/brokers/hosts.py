@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Annotated
 
 from authz.rules.guards.hosts import HostRule, host_rule, parse_url
-from authz.rules.guards.targets import address_of, target_missing
+from authz.rules.guards.targets import address_of, names_a_url, target_missing
 from authz.values.decision import Denial, Obligations, Reason, Target
 
 NETWORK = "network"
@@ -58,7 +58,7 @@ def judge_target(
     target: Target, rules: Iterable[HostRule] | None, broker_id: str
 ) -> Denial | Obligations:
     """Judges the URL as written. Whoever connects must still judge the address behind a name."""
-    if not (target.url or target.ambiguous):
+    if not names_a_url(target):
         return target_missing(NETWORK)
     address = address_of(target)
     if isinstance(address, Denial):

@@ -82,7 +82,7 @@ def describe(
         roles=roles.listed(),
         manifest=json.loads(standing.manifest.document) if with_manifest else None,
         changed_roles=() if earlier is None else roles.changes_since(Roles(earlier)),
-        widened_roles=tuple(RoleChange(*each) for each in standing.widened.items()),
+        widened_roles=standing.widened_roles,
         hosts=standing.manifest.hosts or (),
         any_host=standing.manifest.hosts is None,
         widened_hosts=standing.widened_hosts,

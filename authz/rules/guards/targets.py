@@ -37,7 +37,7 @@ def judge(
         )
 
     url = None
-    if target.url or target.ambiguous:
+    if names_a_url(target):
         if isinstance(address := address_of(target), Denial):
             return address
         if not any(rule.matches(address) for rule in service.hosts or ()):
@@ -60,6 +60,11 @@ def judge(
             f"the request is {size} bytes and max_request_bytes is {cap}; send less",
         )
     return Obligations(url=url, max_response_bytes=service.max_response_bytes)
+
+
+def names_a_url(target: Target) -> bool:
+    """An ambiguous target named a URL that the guard could not read."""
+    return bool(target.url or target.ambiguous)
 
 
 def target_missing(capability: str) -> Denial:

@@ -130,8 +130,9 @@ def _target(case: Case) -> Outcome:
     if service and (case.is_partial or request.free):
         service = replace(service, require_url=False)
     target = request.target or Target()
-    names_a_url = target.url or target.ambiguous
-    if request.capability == hosts.NETWORK and case.standing and (names_a_url or not service):
+    # A service may waive the URL. With no service, the manifest's hosts need one to judge.
+    needs_url = service is None or targets.names_a_url(target)
+    if request.capability == hosts.NETWORK and case.standing and needs_url:
         rules = case.standing.manifest.host_rules
         verdict = hosts.judge_target(target, rules, request.broker_id or "")
         if isinstance(verdict, Denial):

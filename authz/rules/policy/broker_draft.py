@@ -21,7 +21,7 @@ from authz.rules.brokers.roles import Roles
 from authz.rules.policy.edits import Edit, Result, require_understood
 from authz.rules.policy.entries import Entry
 from authz.rules.policy.snapshot import Snapshot
-from authz.values.changes import HOSTS, ChangeKind, RoleChange, SettingChange
+from authz.values.changes import HOSTS, ChangeKind, SettingChange
 from authz.values.fields import has_wildcard
 
 _NAMES_IN_A_WARNING = 10
@@ -184,7 +184,7 @@ class Draft:
         old, new = self.before.standing(self.cluster), self.standing(self.cluster)
         reached = _reach(old.manifest, old.held) if old else ""
         return {
-            "changed_roles": tuple(RoleChange(*each) for each in shown.widened.items()),
+            "changed_roles": shown.widened_roles,
             "changed_settings": _hosts_change(reached, _reach(new.manifest, new.held)),
         }
 
